@@ -1,0 +1,58 @@
+//! Who owns the replica field once the count is decided.
+//!
+//! The API server rejects an unforced apply of a field that someone else owns
+//! before it calls any webhook. Only an unowned field lets the next apply in.
+
+use super::{Decision, Mode, Reason, Settings, Verdict, Via, Write};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Manager<'a> {
+    pub name: &'a str,
+    /// It writes by server-side apply.
+    pub applies: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ownership {
+    /// Keep what the API server assigned.
+    Leave,
+    /// Nobody owns the field.
+    Release,
+    /// The owners from before the write own it again.
+    Restore,
+}
+
+pub fn settle(
+    write: &Write,
+    decision: Decision,
+    writer: Option<Manager>,
+    owners: &[Manager],
+    settings: &Settings,
+) -> Ownership {
+    if decision.mode != Mode::Enforce || decision.verdict == Verdict::Refuse || write.asked == write.live {
+        return Ownership::Leave;
+    }
+    let is_released = |manager: &Manager| {
+        settings.release_ownership && manager.applies && !settings.keep_managers.iter().any(|kept| kept == manager.name)
+    };
+    let is_scale = write.via == Via::Scale;
+    let is_targeted = !matches!(decision.reason, Reason::NoHpa | Reason::StaleIndex);
+
+    if let Verdict::Set(count) = decision.verdict {
+        if writer.as_ref().is_some_and(is_released) {
+            return Ownership::Release;
+        }
+        if write.live == Some(count) {
+            return Ownership::Restore;
+        }
+    }
+    // A new HPA scales within milliseconds, possibly before the index has heard of it.
+    if is_scale && (is_targeted || settings.is_autoscaler(write.user)) && owners.iter().any(is_released) {
+        return Ownership::Release;
+    }
+    let is_plain_update = write.via == Via::Workload && !writer.is_some_and(|writer| writer.applies);
+    if is_targeted && is_plain_update && owners.is_empty() && settings.release_ownership {
+        return Ownership::Release;
+    }
+    Ownership::Leave
+}

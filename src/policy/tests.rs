@@ -1,0 +1,210 @@
+use super::Verdict::{Pass, Refuse, Set};
+use super::annotations::{FROZEN_REPLICAS, FROZEN_UNTIL, MODE, SCALE_WRITES, TRUSTED_USERS};
+use super::ownership::{Manager, Ownership, settle};
+use super::*;
+
+const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
+const HPA_USER: &str = AUTOSCALER_USERS[0];
+
+fn hpa(min: i32, max: i32) -> Autoscaler {
+    Autoscaler { min, max, ..Autoscaler::default() }
+}
+
+fn annotated(annotations: &[(&str, &str)]) -> Autoscaler {
+    Autoscaler { overrides: Overrides::read(annotations.iter().copied()).0, ..hpa(2, 10) }
+}
+
+fn update(live: i32, asked: i32) -> Write<'static> {
+    Write { via: Via::Workload, live: Some(live), asked: Some(asked), user: "operator", groups: &["ops"] }
+}
+
+fn scale(live: i32, asked: i32) -> Write<'static> {
+    Write { via: Via::Scale, ..update(live, asked) }
+}
+
+fn create(asked: i32) -> Write<'static> {
+    Write { via: Via::Create, live: None, ..update(0, asked) }
+}
+
+fn by_hpa(write: Write<'static>) -> Write<'static> {
+    Write { user: HPA_USER, ..write }
+}
+
+fn decision(write: Write, hpas: &[Autoscaler], freshness: Freshness, settings: &Settings) -> Decision {
+    let hpas: Vec<_> = hpas.iter().cloned().map(Arc::new).collect();
+    decide(&write, &hpas, freshness, settings, NOW)
+}
+
+fn usual(write: Write, hpas: &[Autoscaler]) -> Decision {
+    decision(write, hpas, Freshness::Fresh, &Settings::default())
+}
+
+fn verdict(write: Write, hpas: &[Autoscaler]) -> Verdict {
+    usual(write, hpas).verdict
+}
+
+#[test]
+fn a_workload_write_is_held_in_both_directions() {
+    assert_eq!(verdict(update(5, 1), &[hpa(2, 10)]), Set(5));
+    assert_eq!(verdict(update(5, 8), &[hpa(2, 10)]), Set(5));
+    assert_eq!(verdict(Write { asked: None, ..update(0, 1) }, &[hpa(2, 10)]), Set(0));
+}
+
+#[test]
+fn nothing_is_held_without_an_hpa_a_change_or_a_live_count() {
+    assert_eq!(usual(update(5, 1), &[]).reason, Reason::NoHpa);
+    assert_eq!(usual(update(5, 1), &[annotated(&[(MODE, "off")])]).reason, Reason::ModeOff);
+    assert_eq!(verdict(update(5, 5), &[annotated(&[(FROZEN_REPLICAS, "3")])]), Pass);
+    assert_eq!(verdict(Write { live: None, ..update(5, 1) }, &[hpa(2, 10)]), Pass);
+}
+
+#[test]
+fn a_freeze_binds_even_the_autoscaler_and_denies_only_scale_writes() {
+    let frozen = [annotated(&[(FROZEN_REPLICAS, "3")])];
+    assert_eq!(verdict(by_hpa(scale(3, 6)), &frozen), Refuse);
+    assert_eq!(verdict(scale(6, 3), &frozen), Pass);
+    assert_eq!(verdict(update(6, 0), &frozen), Set(3));
+    assert_eq!(verdict(create(1), &frozen), Set(3));
+}
+
+#[test]
+fn a_freeze_that_has_expired_or_cannot_be_read_is_none() {
+    for (until, expected) in [("2030-01-01T00:00:00+02:00", Refuse), ("2020-01-01T00:00:00Z", Pass), ("soon", Pass)] {
+        let hpas = [annotated(&[(FROZEN_REPLICAS, "3"), (FROZEN_UNTIL, until)])];
+        assert_eq!(verdict(scale(3, 6), &hpas), expected, "{until}");
+    }
+}
+
+#[test]
+fn a_smaller_hpa_cannot_pull_the_count_down() {
+    assert_eq!(verdict(by_hpa(scale(10, 5)), &[hpa(1, 5), hpa(10, 50)]), Refuse);
+    let overlapping = [hpa(1, 5), hpa(3, 50)];
+    for (live, asked, expected) in
+        [(10, 5, Refuse), (4, 2, Refuse), (10, 6, Pass), (3, 5, Pass), (10, 0, Pass), (60, 50, Pass)]
+    {
+        assert_eq!(verdict(by_hpa(scale(live, asked)), &overlapping), expected, "{live} to {asked}");
+    }
+}
+
+#[test]
+fn trust_comes_from_users_groups_and_every_hpa() {
+    let by_group = Settings { trusted_groups: vec!["ops".into()], ..Settings::default() };
+    let by_user = Settings { trusted_users: vec!["operator".into()], ..Settings::default() };
+    for settings in [by_group, by_user] {
+        assert_eq!(decision(update(5, 1), &[hpa(2, 10)], Freshness::Fresh, &settings).reason, Reason::Trusted);
+    }
+    let hpas = [hpa(2, 10), annotated(&[(TRUSTED_USERS, "someone, operator,")])];
+    assert_eq!(usual(update(5, 1), &hpas).reason, Reason::Trusted);
+}
+
+#[test]
+fn a_scale_write_is_clamped_unless_it_is_zero_or_kedas() {
+    for (asked, expected) in [(7, Pass), (0, Pass), (1, Set(2)), (11, Set(10))] {
+        assert_eq!(verdict(scale(5, asked), &[hpa(2, 10)]), expected, "{asked}");
+    }
+    assert_eq!(verdict(scale(5, 1), &[Autoscaler { keda: true, ..hpa(2, 10) }]), Pass);
+}
+
+#[test]
+fn keep_holds_scale_writes_except_through_zero_and_under_keda() {
+    let keep = annotated(&[(SCALE_WRITES, "keep")]);
+    assert_eq!(verdict(scale(5, 3), &[Autoscaler { keda: true, ..keep.clone() }]), Pass);
+    let keep = [keep];
+    assert_eq!(verdict(scale(5, 3), &keep), Set(5));
+    assert_eq!(verdict(scale(5, 0), &keep), Pass);
+    assert_eq!(verdict(scale(0, 3), &keep), Pass);
+    assert_eq!(verdict(by_hpa(scale(5, 3)), &keep), Pass);
+}
+
+#[test]
+fn zero_is_a_switch_unless_the_autoscaler_owns_it() {
+    let keda = Autoscaler { keda: true, ..hpa(1, 10) };
+    let to_zero = Autoscaler { holds_zero: true, ..hpa(0, 10) };
+    for (hpa, down, up) in [(hpa(1, 10), Pass, Pass), (keda, Set(5), Set(0)), (to_zero, Pass, Set(0))] {
+        let hpas = [hpa];
+        assert_eq!((verdict(update(5, 0), &hpas), verdict(update(0, 1), &hpas)), (down, up), "{hpas:?}");
+    }
+}
+
+#[test]
+fn a_blind_hpa_lets_the_count_rise_to_its_maximum_but_never_fall() {
+    let blind = [Autoscaler { blind: true, ..hpa(2, 10) }];
+    for (live, asked, expected) in [(5, 7, Pass), (5, 20, Set(10)), (12, 20, Set(12)), (5, 3, Set(5))] {
+        assert_eq!(verdict(update(live, asked), &blind), expected, "{live} to {asked}");
+    }
+}
+
+#[test]
+fn a_recreated_workload_starts_at_the_last_desired_count() {
+    for (desired, asked, expected) in [(6, 1, Set(6)), (30, 1, Set(10)), (6, 20, Pass), (6, 0, Pass), (0, 1, Pass)] {
+        assert_eq!(verdict(create(asked), &[Autoscaler { desired, ..hpa(2, 10) }]), expected, "{desired}, {asked}");
+    }
+}
+
+#[test]
+fn a_stale_index_first_frees_scale_writes_and_then_all() {
+    let frozen = [annotated(&[(FROZEN_REPLICAS, "5")])];
+    let at = |write, freshness| decision(write, &frozen, freshness, &Settings::default()).verdict;
+    assert_eq!(at(scale(5, 50), Freshness::Stale), Pass);
+    assert_eq!(at(update(5, 1), Freshness::Stale), Set(5));
+    assert_eq!(at(update(5, 1), Freshness::Expired), Pass);
+}
+
+#[test]
+fn the_gentlest_mode_wins_and_other_clashes_go_to_the_oldest() {
+    assert_eq!(usual(update(5, 1), &[hpa(2, 10), annotated(&[(MODE, " Audit ")])]).mode, Mode::Audit);
+    let frozen = [hpa(2, 10), annotated(&[(FROZEN_REPLICAS, "3")]), annotated(&[(FROZEN_REPLICAS, "4")])];
+    assert_eq!(verdict(update(5, 1), &frozen), Set(3));
+}
+
+#[test]
+fn only_changes_and_untrusted_passes_are_recorded() {
+    let recorded = |write| usual(write, &[hpa(2, 10)]).is_recorded();
+    assert!(recorded(update(5, 1)) && recorded(scale(5, 3)) && recorded(update(5, 0)));
+    assert!(!recorded(by_hpa(scale(5, 3))) && !recorded(update(5, 5)) && !recorded(create(1)));
+}
+
+#[test]
+fn a_bad_annotation_is_reported_and_the_rest_still_count() {
+    let (overrides, problems) =
+        Overrides::read([(MODE, "of\nf"), (SCALE_WRITES, "keep"), ("hpa-guard.io/mod", "off"), ("other", "x")]);
+    assert_eq!(overrides, Overrides { scale_writes: Some(ScaleWrites::Keep), ..Overrides::default() });
+    assert_eq!(problems.len(), 2);
+    assert_eq!(
+        problems[0].to_string(),
+        r#"annotation hpa-guard.io/mode is ignored: "of\nf" is not enforce, audit or off"#
+    );
+    assert_eq!(problems[1].key, "hpa-guard.io/mod");
+}
+
+#[test]
+fn ownership_follows_the_writer_and_the_previous_owner() {
+    use Ownership::{Leave, Release, Restore};
+    let helm = Some(Manager { name: "helm", applies: true });
+    let argo = Some(Manager { name: "argocd-controller", applies: true });
+    let kubectl = Some(Manager { name: "kubectl", applies: false });
+    let (guarded, audited) = ([hpa(2, 10)], [annotated(&[(MODE, "audit")])]);
+
+    // The write, its HPAs, the writer, the previous owner; the outcome with the release on and off.
+    let cases: [(_, &[_], _, _, _); 12] = [
+        (by_hpa(scale(2, 5)), &guarded, kubectl, helm, (Release, Leave)),
+        (by_hpa(scale(2, 5)), &[], kubectl, helm, (Release, Leave)),
+        (scale(2, 5), &[], kubectl, helm, (Leave, Leave)),
+        (by_hpa(scale(2, 5)), &guarded, kubectl, argo, (Leave, Leave)),
+        (by_hpa(scale(2, 5)), &audited, kubectl, helm, (Leave, Leave)),
+        (scale(10, 50), &guarded, kubectl, helm, (Restore, Restore)),
+        (update(5, 1), &guarded, helm, kubectl, (Release, Restore)),
+        (update(5, 1), &guarded, argo, kubectl, (Restore, Restore)),
+        (update(5, 1), &guarded, kubectl, helm, (Restore, Restore)),
+        (update(0, 1), &guarded, kubectl, None, (Release, Leave)),
+        (update(0, 1), &guarded, helm, None, (Leave, Leave)),
+        (update(0, 1), &[], kubectl, None, (Leave, Leave)),
+    ];
+    for (write, hpas, writer, owner, expected) in cases {
+        let with_release = |release_ownership| {
+            let settings = Settings { release_ownership, ..Settings::default() };
+            settle(&write, usual(write, hpas), writer, owner.as_slice(), &settings)
+        };
+        assert_eq!((with_release(true), with_release(false)), expected, "{write:?} by {writer:?} from {owner:?}");
+    }
+}
