@@ -1,0 +1,93 @@
+//! What the guard has to say to a review, and its form on the wire.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use json_patch::PatchOperation;
+use serde::Serialize;
+
+use crate::audit::Record;
+use crate::policy::{Mode, Reason};
+
+#[derive(Debug)]
+pub struct Answer {
+    pub uid: String,
+    pub dry_run: bool,
+    pub reason: Reason,
+    pub mode: Mode,
+    pub patch: Vec<PatchOperation>,
+    pub refusal: Option<String>,
+    pub warnings: Vec<String>,
+    /// Present for a dry run too, which the caller must then not record.
+    pub record: Option<Record>,
+    /// Why the review could not be understood.
+    pub fault: Option<String>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Review<'a> {
+    api_version: &'static str,
+    kind: &'static str,
+    response: Response<'a>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Response<'a> {
+    uid: &'a str,
+    allowed: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    status: Option<Status>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch_type: Option<&'static str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    patch: Option<String>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    warnings: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    audit_annotations: Option<AuditAnnotations<'a>>,
+}
+
+#[derive(Serialize)]
+struct Status {
+    code: u16,
+    reason: &'static str,
+    message: String,
+}
+
+#[derive(Serialize)]
+struct AuditAnnotations<'a> {
+    record: &'a str,
+}
+
+impl Answer {
+    pub(super) fn allow(uid: &str, reason: Reason, mode: Mode) -> Self {
+        Self {
+            uid: uid.to_owned(),
+            dry_run: false,
+            reason,
+            mode,
+            patch: Vec::new(),
+            refusal: None,
+            warnings: Vec::new(),
+            record: None,
+            fault: None,
+        }
+    }
+
+    /// The AdmissionReview to send back, with the record's JSON for the API server's audit log.
+    pub fn to_wire(&self, record: Option<&str>) -> serde_json::Result<Vec<u8>> {
+        let patch = (!self.patch.is_empty()).then(|| serde_json::to_vec(&self.patch)).transpose()?;
+        let signed = |line: &String| ["hpa-guard: ", line].concat();
+        let response = Response {
+            uid: &self.uid,
+            allowed: self.refusal.is_none(),
+            // Not 409, which the HPA controller would retry at once.
+            status: self.refusal.as_ref().map(|line| Status { code: 403, reason: "Forbidden", message: signed(line) }),
+            patch_type: patch.as_ref().map(|_| "JSONPatch"),
+            patch: patch.map(|patch| BASE64_STANDARD.encode(patch)),
+            warnings: self.warnings.iter().map(signed).collect(),
+            audit_annotations: record.map(|record| AuditAnnotations { record }),
+        };
+        serde_json::to_vec(&Review { api_version: "admission.k8s.io/v1", kind: "AdmissionReview", response })
+    }
+}
