@@ -1,0 +1,28 @@
+//! The record of an attempt to change a count, and the places it goes.
+
+mod events;
+mod ledger;
+pub mod log;
+mod outbox;
+mod record;
+mod recorder;
+pub mod resource;
+mod stranded;
+pub mod summary;
+
+pub use ledger::{Ledger, Run, Writer};
+pub use record::{Action, Record};
+pub use recorder::Recorder;
+
+/// A short, stable stand-in for text that does not fit into an object's name.
+fn digest(text: &str) -> String {
+    let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, text.as_bytes());
+    let number = digest.as_ref()[..6].iter().fold(0, |number, &byte| number << 8 | u64::from(byte));
+    format!("{number:012x}")
+}
+
+/// A valid object name that starts like `stem` and is particular to `identity`.
+fn unique_name(stem: &str, identity: &str) -> String {
+    let stem = stem[..stem.floor_char_boundary(200)].trim_end_matches(['.', '-']);
+    format!("{stem}.{}", digest(identity))
+}

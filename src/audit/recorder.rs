@@ -1,0 +1,103 @@
+//! Hands each record to every destination without ever waiting for one.
+
+use std::io::Write;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use kube::Client;
+use tracing::warn;
+use tracing_appender::non_blocking::NonBlocking;
+
+use super::events::Events;
+use super::outbox::Outbox;
+use super::resource::ReplicaAudits;
+use super::stranded::RecentHolds;
+use super::{Record, log};
+use crate::autoscalers::Index;
+use crate::server::metrics::{Delivery, Metrics};
+
+/// With the shutdown delay and the drain, this fits the chart's grace period.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(10);
+const TEND_PERIOD: Duration = Duration::from_secs(1);
+
+pub struct Recorder {
+    /// The log's own writer, so that no log level can silence a record.
+    stdout: NonBlocking,
+    stdout_meter: Delivery,
+    outboxes: Vec<Arc<Outbox>>,
+    holds: RecentHolds,
+}
+
+impl Recorder {
+    /// Without a retention period, no ReplicaAudit is written.
+    pub fn new(
+        client: &Client,
+        stdout: NonBlocking,
+        metrics: &Metrics,
+        events: bool,
+        retention: Option<Duration>,
+    ) -> Self {
+        // A restarted container keeps its pod's name but starts its sequence again.
+        let pod = std::env::var("HOSTNAME").unwrap_or_else(|_| "hpa-guard".to_owned());
+        let replica = format!("{pod}.{:08x}", fastrand::u32(..));
+
+        let mut outboxes = Vec::new();
+        if events {
+            outboxes.push(Outbox::new(
+                Events { client: client.clone(), replica: replica.clone() },
+                metrics.delivery("event"),
+            ));
+        }
+        if let Some(retention) = retention {
+            outboxes.push(Outbox::new(
+                ReplicaAudits { client: client.clone(), replica, retention },
+                metrics.delivery("replicaaudit"),
+            ));
+        }
+        Self { stdout, stdout_meter: metrics.delivery("stdout"), outboxes, holds: RecentHolds::default() }
+    }
+
+    /// Returns the record's line, which is also its audit annotation.
+    pub fn record(&self, record: Record) -> serde_json::Result<String> {
+        let mut line = log::format(&record)?;
+        line.push('\n');
+        // This only queues. A line that does not fit is counted by the writer.
+        let _ = self.stdout.clone().write(line.as_bytes());
+        line.pop();
+        self.stdout_meter.written.inc();
+
+        let record = Arc::new(record);
+        self.holds.note(&record);
+        for outbox in &self.outboxes {
+            outbox.push(Arc::clone(&record));
+        }
+        Ok(line)
+    }
+
+    /// Reports stranded counts and dropped records, for as long as it is polled.
+    pub async fn tend(&self, index: &Index) -> serde_json::Result<()> {
+        loop {
+            tokio::time::sleep(TEND_PERIOD).await;
+            for record in self.holds.take_stranded(index, Timestamp::now()) {
+                self.record(record)?;
+            }
+            self.report_drops();
+        }
+    }
+
+    pub async fn flush(&self) {
+        futures::future::join_all(self.outboxes.iter().map(|outbox| outbox.flush(FLUSH_TIMEOUT))).await;
+        self.report_drops();
+    }
+
+    fn report_drops(&self) {
+        let lost_lines = self.stdout.error_counter().dropped_lines() as u64;
+        self.stdout_meter.dropped.inc_by(lost_lines.saturating_sub(self.stdout_meter.dropped.get()));
+        for meter in self.outboxes.iter().map(|outbox| &outbox.meter).chain([&self.stdout_meter]) {
+            if let records @ 1.. = meter.take_unreported_drops() {
+                warn!(destination = meter.destination, records, "dropped audit records");
+            }
+        }
+    }
+}

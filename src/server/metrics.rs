@@ -1,0 +1,94 @@
+//! Every metric. Each label takes its values from a fixed set in the code.
+
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use prometheus::core::Collector;
+use prometheus::{
+    Gauge, Histogram, HistogramOpts, IntCounter, IntCounterVec, IntGauge, IntGaugeVec, Opts, Registry, Result,
+    TextEncoder,
+};
+
+pub struct Metrics {
+    registry: Registry,
+    pub decisions: IntCounterVec,
+    pub latency: Histogram,
+    pub rejected: IntCounterVec,
+    pub index_size: IntGauge,
+    pub index_age: Gauge,
+    pub certificate_expiry: IntGaugeVec,
+    pub ready: IntGauge,
+    queued: IntGaugeVec,
+    written: IntCounterVec,
+    dropped: IntCounterVec,
+}
+
+/// The fate of the records for one destination.
+pub struct Delivery {
+    pub destination: &'static str,
+    pub queued: IntGauge,
+    pub written: IntCounter,
+    pub dropped: IntCounter,
+    reported_drops: AtomicU64,
+}
+
+impl Delivery {
+    pub fn take_unreported_drops(&self) -> u64 {
+        let dropped = self.dropped.get();
+        dropped.saturating_sub(self.reported_drops.swap(dropped, Ordering::Relaxed))
+    }
+}
+
+fn register<T: Collector + Clone + 'static>(registry: &Registry, metric: Result<T>) -> Result<T> {
+    let metric = metric?;
+    registry.register(Box::new(metric.clone()))?;
+    Ok(metric)
+}
+
+impl Metrics {
+    pub fn new() -> Result<Self> {
+        let registry = Registry::new_custom(Some("hpa_guard".to_owned()), None)?;
+        let counters = |name, help, labels| register(&registry, IntCounterVec::new(Opts::new(name, help), labels));
+        let gauges = |name, help, labels| register(&registry, IntGaugeVec::new(Opts::new(name, help), labels));
+        let latency = HistogramOpts::new("review_duration_seconds", "Time from a review's headers to its answer.")
+            .buckets(prometheus::exponential_buckets(0.000_05, 4.0, 9)?);
+
+        Ok(Self {
+            decisions: counters(
+                "decisions_total",
+                "Reviews answered, dry runs excepted.",
+                &["action", "reason", "mode"],
+            )?,
+            latency: register(&registry, Histogram::with_opts(latency))?,
+            rejected: counters("requests_rejected_total", "Requests answered with an HTTP error.", &["cause"])?,
+            index_size: register(&registry, IntGauge::new("index_hpas", "HPAs in the index."))?,
+            index_age: register(
+                &registry,
+                Gauge::new("index_age_seconds", "Time since the HPA watch was last known to be healthy."),
+            )?,
+            certificate_expiry: gauges(
+                "certificate_expiry_timestamp_seconds",
+                "When the certificate in use expires.",
+                &["certificate"],
+            )?,
+            ready: register(&registry, IntGauge::new("ready", "1 while the replica reports ready."))?,
+            queued: gauges("audit_records_queued", "Records waiting to be written.", &["destination"])?,
+            written: counters("audit_records_written_total", "Records written.", &["destination"])?,
+            dropped: counters("audit_records_dropped_total", "Records given up.", &["destination"])?,
+            registry,
+        })
+    }
+
+    pub fn delivery(&self, destination: &'static str) -> Delivery {
+        Delivery {
+            destination,
+            queued: self.queued.with_label_values(&[destination]),
+            written: self.written.with_label_values(&[destination]),
+            dropped: self.dropped.with_label_values(&[destination]),
+            reported_drops: AtomicU64::new(0),
+        }
+    }
+
+    pub fn render(&self) -> Result<String> {
+        TextEncoder::new().encode_to_string(&self.registry.gather())
+    }
+}

@@ -1,0 +1,125 @@
+//! Starts the parts of the server, and stops them in the order that loses nothing.
+
+mod body;
+mod listener;
+pub mod metrics;
+mod routes;
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use tokio::net::TcpListener;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+use tracing::info;
+use tracing_appender::non_blocking::NonBlocking;
+
+use self::body::Budget;
+use self::listener::Listener;
+use self::metrics::Metrics;
+use self::routes::App;
+use crate::admission::Guard;
+use crate::audit::{Recorder, resource};
+use crate::autoscalers;
+use crate::tls::{self, Tls};
+
+/// An API server opens one for each write in flight, by default up to 200.
+const MAX_ADMISSION_CONNECTIONS: usize = 512;
+const MAX_STATUS_CONNECTIONS: usize = 64;
+
+pub struct Config {
+    pub cluster: kube::Config,
+    pub guard: Guard,
+    pub admission_address: SocketAddr,
+    pub status_address: SocketAddr,
+    pub certificates: tls::Source,
+    pub client_ca: Option<std::path::PathBuf>,
+    pub events: bool,
+    /// Absent where no ReplicaAudit is to be written.
+    pub retention: Option<Duration>,
+    pub shutdown_delay: Duration,
+}
+
+pub async fn run(config: Config, stdout: NonBlocking) -> Result<()> {
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let tls = Arc::new(Tls::new(config.client_ca)?);
+    if let tls::Source::Files(files) = &config.certificates {
+        files.load(&tls).context("--tls-cert-file and --tls-key-file")?;
+    }
+    let admission_socket = bind(config.admission_address, "--port").await?;
+    let status_socket = bind(config.status_address, "--status-port").await?;
+
+    let mut cluster = config.cluster;
+    // Each caller here retries at its own pace, and must hear of a failure to do so.
+    cluster.default_retry = false;
+    // Its watches last minutes; every other call has a timeout of its own.
+    cluster.read_timeout = Some(Duration::from_mins(5));
+    let client = kube::Client::try_from(cluster)?;
+
+    let metrics = Metrics::new()?;
+    let recorder = Recorder::new(&client, stdout, &metrics, config.events, config.retention);
+    let app = Arc::new(App {
+        guard: config.guard,
+        recorder,
+        metrics,
+        tls: Arc::clone(&tls),
+        budget: Budget::new(),
+        terminating: AtomicBool::new(false),
+    });
+
+    let stop = CancellationToken::new();
+    let admission = Listener {
+        socket: admission_socket,
+        tls: Some(Arc::clone(&tls)),
+        router: routes::admission(&app),
+        max_connections: MAX_ADMISSION_CONNECTIONS,
+    };
+    let mut admission = tokio::spawn(admission.serve(stop.clone()));
+    let status = Listener {
+        socket: status_socket,
+        tls: None,
+        router: routes::status(&app),
+        max_connections: MAX_STATUS_CONNECTIONS,
+    };
+
+    // None of these ends by itself.
+    let mut chores = JoinSet::new();
+    chores.spawn(status.serve(CancellationToken::new()));
+    chores.spawn(Arc::clone(&tls).follow_client_ca());
+    let certificates = chores.spawn(config.certificates.keep_current(client.clone(), tls));
+    for (number, shard) in app.guard.index.shards.iter().enumerate() {
+        let (app, watcher) = (Arc::clone(&app), client.clone());
+        chores.spawn(async move { autoscalers::watch(watcher, &app.guard.index.shards[number]).await });
+        if let Some(retention) = config.retention {
+            chores.spawn(resource::prune_forever(client.clone(), shard.namespace.clone(), retention));
+        }
+    }
+    info!(version = env!("CARGO_PKG_VERSION"), address = %config.admission_address, mode = app.guard.settings.mode.as_str(), "serving");
+
+    tokio::select! {
+        _ = terminate.recv() => {}
+        _ = interrupt.recv() => {}
+        ended = chores.join_next() => return Err(anyhow!("a background task ended: {ended:?}")),
+        ended = &mut admission => return Err(anyhow!("the admission listener ended: {ended:?}")),
+        ended = app.recorder.tend(&app.guard.index) => return Err(anyhow!("the recorder ended: {ended:?}")),
+    }
+
+    info!("shutting down; answering until the Service has forgotten this replica");
+    app.terminating.store(true, Ordering::Relaxed);
+    // An uninstall is about to delete the Secret, which must not be healed.
+    certificates.abort();
+    let _ = tokio::time::timeout(config.shutdown_delay, app.recorder.tend(&app.guard.index)).await;
+    stop.cancel();
+    admission.await?;
+    app.recorder.flush().await;
+    info!("stopped");
+    Ok(())
+}
+
+async fn bind(address: SocketAddr, flag: &str) -> Result<TcpListener> {
+    TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address} (--address, {flag})"))
+}

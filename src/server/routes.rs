@@ -1,0 +1,139 @@
+//! The admission route, and the routes for probes and metrics.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use axum::Router;
+use axum::body::Body;
+use axum::extract::State;
+use axum::http::header::{CONNECTION, CONTENT_TYPE};
+use axum::http::{HeaderValue, StatusCode};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use jiff::Timestamp;
+use tracing::{debug, warn};
+
+use super::body::{Budget, Rejection};
+use super::metrics::Metrics;
+use crate::admission::Guard;
+use crate::audit::{Action, Recorder};
+use crate::policy::Reason;
+use crate::tls::Tls;
+
+/// Every step of the watch has a shorter timeout, so this long a silence is a hang.
+const MAX_WATCH_SILENCE: Duration = Duration::from_mins(5);
+
+pub struct App {
+    pub guard: Guard,
+    pub recorder: Recorder,
+    pub metrics: Metrics,
+    pub tls: Arc<Tls>,
+    pub budget: Budget,
+    pub terminating: AtomicBool,
+}
+
+pub fn admission(app: &Arc<App>) -> Router {
+    // A series that exists from the start lets an alert see its first increase.
+    for cause in Rejection::CAUSES {
+        app.metrics.rejected.with_label_values(&[cause]);
+    }
+    app.metrics.decisions.with_label_values(&[
+        Action::Held.as_str(),
+        Reason::HpaOwnsCount.as_str(),
+        app.guard.settings.mode.as_str(),
+    ]);
+    Router::new().route("/mutate", post(mutate)).with_state(Arc::clone(app))
+}
+
+pub fn status(app: &Arc<App>) -> Router {
+    Router::new()
+        .route("/healthz", get(health))
+        .route("/readyz", get(readiness))
+        .route("/metrics", get(metrics))
+        .with_state(Arc::clone(app))
+}
+
+async fn mutate(State(app): State<Arc<App>>, body: Body) -> Response {
+    let started = Instant::now();
+    let answered = match app.budget.read(body).await {
+        Ok(body) => app.answer(&body.bytes).map_err(|error| Rejection::malformed(&error)),
+        Err(rejection) => Err(rejection),
+    };
+    let mut response = match answered {
+        Ok(review) => {
+            app.metrics.latency.observe(started.elapsed().as_secs_f64());
+            ([(CONTENT_TYPE, HeaderValue::from_static("application/json"))], review).into_response()
+        }
+        Err(rejection) => {
+            let (status, cause, message) = rejection.describe();
+            app.metrics.rejected.with_label_values(&[cause]).inc();
+            debug!(cause, error = message, "rejected a request");
+            (status, format!("{message}\n")).into_response()
+        }
+    };
+    // A Service forgets a pod only for new connections, so the old ones are sent away.
+    if app.terminating.load(Ordering::Relaxed) {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
+}
+
+impl App {
+    fn answer(&self, body: &[u8]) -> anyhow::Result<Vec<u8>> {
+        let mut answer = self.guard.answer(body, Timestamp::now())?;
+        if let Some(error) = &answer.fault {
+            let uid = crate::text::clip(&answer.uid, 64);
+            warn!(uid = &*crate::text::plain(&uid), error, "allowed a review that could not be understood");
+        }
+        if answer.dry_run {
+            return Ok(answer.to_wire(None)?);
+        }
+        let action = answer.record.as_ref().map_or("none", |record| record.action.as_str());
+        self.metrics.decisions.with_label_values(&[action, answer.reason.as_str(), answer.mode.as_str()]).inc();
+        let line = answer.record.take().map(|record| self.recorder.record(record)).transpose()?;
+        Ok(answer.to_wire(line.as_deref())?)
+    }
+
+    fn why_not_ready(&self) -> Option<&'static str> {
+        if self.terminating.load(Ordering::Relaxed) {
+            Some("shutting down\n")
+        } else if !self.guard.index.is_ready() {
+            Some("no current list of HPAs\n")
+        } else if self.tls.expiry().is_none_or(|expiry| expiry.serving <= Timestamp::now()) {
+            Some("no valid serving certificate\n")
+        } else {
+            None
+        }
+    }
+}
+
+fn probe(fault: Option<&'static str>) -> (StatusCode, &'static str) {
+    fault.map_or((StatusCode::OK, "ok\n"), |fault| (StatusCode::SERVICE_UNAVAILABLE, fault))
+}
+
+async fn readiness(State(app): State<Arc<App>>) -> impl IntoResponse {
+    probe(app.why_not_ready())
+}
+
+/// A watch that fails is not a reason to restart; one that has stopped trying is.
+async fn health(State(app): State<Arc<App>>) -> impl IntoResponse {
+    probe((app.guard.index.silence() > MAX_WATCH_SILENCE).then_some("the HPA watch hangs\n"))
+}
+
+async fn metrics(State(app): State<Arc<App>>) -> Response {
+    let (metrics, index) = (&app.metrics, &app.guard.index);
+    metrics.index_size.set(index.len().try_into().unwrap_or(i64::MAX));
+    metrics.index_age.set(index.age().as_secs_f64());
+    metrics.ready.set(app.why_not_ready().is_none().into());
+    if let Some(expiry) = app.tls.expiry() {
+        metrics.certificate_expiry.with_label_values(&["serving"]).set(expiry.serving.as_second());
+        if let Some(authority) = expiry.authority {
+            metrics.certificate_expiry.with_label_values(&["ca"]).set(authority.as_second());
+        }
+    }
+    match metrics.render() {
+        Ok(text) => ([(CONTENT_TYPE, prometheus::TEXT_FORMAT)], text).into_response(),
+        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()).into_response(),
+    }
+}
