@@ -1,0 +1,113 @@
+//! Prints for people and for programs. Whatever a user wrote stays text in each form.
+
+use std::fmt::Display;
+use std::io::{self, IsTerminal, Write};
+
+use anstyle::{AnsiColor, Style};
+use anyhow::Result;
+use clap::ValueEnum;
+use serde::Serialize;
+
+use crate::cluster;
+use crate::diagnosis::{Finding, Severity};
+use crate::text::{self, plain};
+
+pub const BOLD: Style = Style::new().bold();
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Table,
+    Json,
+    Yaml,
+}
+
+impl Format {
+    pub fn print<T: Serialize>(self, value: &T, for_people: impl FnOnce(&mut Page) -> Result<()>) -> Result<()> {
+        let text = match self {
+            Self::Json => text::inert_json(serde_json::to_string_pretty(value)?) + "\n",
+            Self::Yaml => yaml(value)?,
+            Self::Table => return for_people(&mut Page::new()),
+        };
+        Ok(io::stdout().write_all(text.as_bytes())?)
+    }
+}
+
+pub fn yaml(value: &impl Serialize) -> Result<String> {
+    // Left to itself the serializer prints some active characters raw. In double quotes, JSON's escapes are YAML's.
+    let options = serde_saphyr::ser_options! { quote_all: true };
+    Ok(text::inert_json(serde_saphyr::to_string_with_options(&serde_json::to_value(value)?, options)?))
+}
+
+/// Standard output, in colour only on a terminal and without `NO_COLOR`.
+pub struct Page(anstream::Stdout);
+
+impl Page {
+    pub fn new() -> Self {
+        Self(anstream::stdout())
+    }
+
+    pub fn line(&mut self, line: impl Display) -> Result<()> {
+        self.styled(Style::new(), "", line)
+    }
+
+    pub fn styled(&mut self, style: Style, lead: impl Display, rest: impl Display) -> Result<()> {
+        Ok(writeln!(self.0, "{style}{}{style:#}{}", plain(&lead.to_string()), plain(&rest.to_string()))?)
+    }
+
+    pub fn table(&mut self, rows: impl IntoIterator<Item = Vec<String>>) -> Result<()> {
+        let mut table = tabwriter::TabWriter::new(&mut self.0).padding(3);
+        for row in rows {
+            let cells: Vec<_> = row.iter().map(|cell| if cell.is_empty() { "-".into() } else { plain(cell) }).collect();
+            writeln!(table, "{}", cells.join("\t"))?;
+        }
+        Ok(table.flush()?)
+    }
+
+    pub fn finding(&mut self, finding: &Finding) -> Result<()> {
+        let colour = match finding.severity {
+            Severity::Error => AnsiColor::Red,
+            Severity::Warning => AnsiColor::Yellow,
+            Severity::Info => AnsiColor::Cyan,
+        };
+        let namespace = if finding.namespace.is_empty() { String::new() } else { format!(" in {}", finding.namespace) };
+        let source = finding.source.as_ref().map(|source| format!(" ({source})")).unwrap_or_default();
+        let lead = format!("{} {}", text::name_of(&finding.severity), text::name_of(&finding.code));
+        self.styled(colour.on_default().bold(), lead, format_args!(": {}{namespace}{source}", finding.object))?;
+        self.line(format_args!("  {}", finding.message))?;
+        self.line(format_args!("  fix: {}", finding.fix))
+    }
+}
+
+pub fn csv(rows: impl IntoIterator<Item = Vec<String>>) -> Result<()> {
+    // A spreadsheet would run such a cell as a formula.
+    let inert = |cell: &String| {
+        let guard = if cell.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
+        format!("{guard}{}", plain(cell))
+    };
+    let mut writer = csv::Writer::from_writer(Vec::new());
+    for row in rows {
+        writer.write_record(row.iter().map(inert))?;
+    }
+    Ok(io::stdout().write_all(&writer.into_inner()?)?)
+}
+
+/// A line on standard error, which a pipe does not see.
+pub fn note(line: impl Display) {
+    let _ = writeln!(io::stderr(), "{}", plain(&line.to_string()));
+}
+
+pub fn report(error: &anyhow::Error) {
+    note(format_args!("error: {}", cluster::describe(error)));
+}
+
+pub fn progress(things: &str, count: usize) {
+    // One page is read before anyone wonders.
+    if count >= cluster::PAGE_SIZE as usize {
+        let end = if io::stderr().is_terminal() { "          \r" } else { "\n" };
+        let _ = write!(io::stderr(), "read {count} {}{end}", plain(things));
+    }
+}
+
+pub fn is_closed_pipe(error: &anyhow::Error) -> bool {
+    error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+}

@@ -1,0 +1,64 @@
+//! The settings of the rules, which `serve` and `review` share.
+
+use std::sync::Arc;
+
+use clap::{ArgAction, Args};
+
+use crate::admission::Guard;
+use crate::admission::kinds::Kind;
+use crate::autoscalers::Index;
+use crate::policy::{Mode, ScaleWrites, Settings};
+
+#[derive(Args)]
+#[group(skip)]
+#[command(next_help_heading = "Rules")]
+pub struct Options {
+    /// What to do about a write that the rules would change
+    #[arg(long, env = "HPA_GUARD_MODE", value_enum, default_value_t = Settings::default().mode)]
+    mode: Mode,
+    /// What to do about an untrusted write to /scale; keep needs the HPA controller among --autoscaler-users
+    #[arg(long, env = "HPA_GUARD_SCALE_WRITES", value_enum, default_value_t = Settings::default().scale_writes)]
+    scale_writes: ScaleWrites,
+    /// Users whose counts always pass
+    #[arg(long, env = "HPA_GUARD_TRUSTED_USERS", value_delimiter = ',', value_name = "USERS")]
+    trusted_users: Vec<String>,
+    /// Groups whose counts always pass
+    #[arg(long, env = "HPA_GUARD_TRUSTED_GROUPS", value_delimiter = ',', value_name = "GROUPS")]
+    trusted_groups: Vec<String>,
+    /// The HPA controller's user names, which are trusted too
+    #[arg(long, env = "HPA_GUARD_AUTOSCALER_USERS", value_delimiter = ',', value_name = "USERS", default_values_t = Settings::default().autoscaler_users)]
+    autoscaler_users: Vec<String>,
+    /// Leave the count unowned, so that an unforced server-side apply does not conflict
+    #[arg(long, env = "HPA_GUARD_RELEASE_OWNERSHIP", action = ArgAction::Set, default_value_t = true)]
+    release_ownership: bool,
+    /// Field managers for which the HPA stays the owner of the count
+    #[arg(long, env = "HPA_GUARD_KEEP_MANAGERS", value_delimiter = ',', value_name = "MANAGERS", default_values_t = Settings::default().keep_managers)]
+    keep_managers: Vec<String>,
+    /// More kinds to guard, such as rollouts.argoproj.io:Rollout:.spec.replicas
+    #[arg(long, env = "HPA_GUARD_EXTRA_KINDS", value_delimiter = ',', value_name = "RESOURCE.GROUP:KIND:PATH")]
+    extra_kinds: Vec<Kind>,
+}
+
+/// An empty name would match a request that has none.
+fn names(list: &[String]) -> Vec<String> {
+    list.iter().map(|name| name.trim().to_owned()).filter(|name| !name.is_empty()).collect()
+}
+
+impl Options {
+    pub fn guard(&self, index: Index) -> Guard {
+        let settings = Settings {
+            mode: self.mode,
+            scale_writes: self.scale_writes,
+            autoscaler_users: names(&self.autoscaler_users),
+            trusted_users: names(&self.trusted_users),
+            trusted_groups: names(&self.trusted_groups),
+            release_ownership: self.release_ownership,
+            keep_managers: names(&self.keep_managers),
+        };
+        Guard {
+            settings,
+            kinds: self.extra_kinds.iter().cloned().chain(Kind::built_in()).collect(),
+            index: Arc::new(index),
+        }
+    }
+}

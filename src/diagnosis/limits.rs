@@ -1,0 +1,126 @@
+//! What stands between the metrics' proposal and the count: stabilization, rate policies and the range.
+
+use std::time::Duration;
+
+use humantime::format_duration;
+use jiff::Timestamp;
+
+use super::hpa::{Hpa, Policy, PolicyUnit, Rules, Select};
+
+const fn policy(unit: PolicyUnit, value: i32) -> Policy {
+    Policy { unit, value, period_seconds: 15 }
+}
+
+const DEFAULT_UP: [Policy; 2] = [policy(PolicyUnit::Pods, 4), policy(PolicyUnit::Percent, 100)];
+const DEFAULT_DOWN: [Policy; 1] = [policy(PolicyUnit::Percent, 100)];
+
+pub struct Limits<'a> {
+    pub hpa: &'a Hpa,
+    pub current: i32,
+    /// The controller's flag.
+    pub downscale_window: Duration,
+    pub now: Timestamp,
+}
+
+impl Limits<'_> {
+    /// The count that the controller writes next. Each limit that bears on it adds a step.
+    pub fn apply(&self, proposal: i32, steps: &mut Vec<String>) -> i32 {
+        let (hpa, current) = (self.hpa, self.current);
+        let mut count = self.stabilize(proposal, steps);
+        if count > hpa.max() {
+            steps.push(format!("maxReplicas caps that at {}; raise it to get more.", hpa.max()));
+            count = hpa.max();
+        } else if count < hpa.min() {
+            steps.push(format!("minReplicas holds that at {}; lower it to get fewer.", hpa.min()));
+            count = hpa.min();
+        }
+        if let Some((limit, why)) = self.rate_limit(count > current)
+            && (count - current).abs() > (limit - current).abs()
+        {
+            steps.push(why);
+            count = limit;
+        }
+        count
+    }
+
+    fn rules(&self, up: bool) -> Option<&Rules> {
+        self.hpa.spec.behavior.as_ref().map(|behavior| if up { &behavior.scale_up } else { &behavior.scale_down })
+    }
+
+    /// Only the controller has the earlier proposals, so this goes by what its status reports.
+    fn stabilize(&self, proposal: i32, steps: &mut Vec<String>) -> i32 {
+        let (current, status) = (self.current, &self.hpa.status);
+        let up = proposal > current;
+        let default = if up { Duration::ZERO } else { self.downscale_window };
+        let window =
+            self.rules(up).and_then(|rules| rules.stabilization_window_seconds).map_or(default, Duration::from_secs);
+        if proposal == current || window.is_zero() {
+            return proposal;
+        }
+        let (reason, direction, extreme) =
+            if up { ("ScaleUpStabilized", "up", "lowest") } else { ("ScaleDownStabilized", "down", "highest") };
+        let rule =
+            format!("Scaling {direction} follows the {extreme} proposal of the last {}", format_duration(window));
+        if !self.hpa.reports(reason) {
+            steps.push(format!("{rule}; the controller does not report that holding it back."));
+            return proposal;
+        }
+        let held = if status.current_replicas == current { status.desired_replicas } else { current };
+        let held = held.clamp(proposal.min(current), proposal.max(current));
+        steps.push(format!(
+            "{rule}, and the controller reports that this holds it at {held}. It moves on once that has passed."
+        ));
+        held
+    }
+
+    fn rate_limit(&self, up: bool) -> Option<(i32, String)> {
+        let current = self.current;
+        let Some(rules) = self.rules(up) else {
+            let limit = current.saturating_mul(2).max(4);
+            return up.then(|| {
+                (limit, format!("Without spec.behavior, one step goes no higher than max(2 × {current}, 4) = {limit}."))
+            });
+        };
+        let section = if up { "behavior.scaleUp" } else { "behavior.scaleDown" };
+        if rules.select_policy == Select::Disabled {
+            return Some((current, format!("{section}.selectPolicy is Disabled, so it stays at {current}.")));
+        }
+        let defaults = if up { &DEFAULT_UP[..] } else { &DEFAULT_DOWN };
+        let policies = if rules.policies.is_empty() { defaults } else { &rules.policies };
+
+        let status = &self.hpa.status;
+        let since_scaling = status.last_scale_time.map(|scaled| self.now.duration_since(scaled).as_secs());
+        let is_period_open =
+            policies.iter().any(|policy| since_scaling.is_some_and(|seconds| seconds < policy.period_seconds));
+        if is_period_open
+            && self.hpa.reports(if up { "ScaleUpLimit" } else { "ScaleDownLimit" })
+            && status.desired_replicas == current
+        {
+            return Some((current, format!("The controller reports that {section} allows no more in this period.")));
+        }
+
+        let reaches = policies.iter().map(|policy| (reach(*policy, current, up), policy));
+        let change = |(limit, _): &(i32, &Policy)| (limit - current).abs();
+        let (limit, policy) =
+            if rules.select_policy == Select::Min { reaches.min_by_key(change) } else { reaches.max_by_key(change) }?;
+        let unit = if policy.unit == PolicyUnit::Percent { "%" } else { " pods" };
+        Some((
+            limit,
+            format!(
+                "{section} allows {}{unit} per {}s, so this step ends at {limit}.",
+                policy.value, policy.period_seconds
+            ),
+        ))
+    }
+}
+
+#[expect(clippy::cast_possible_truncation, reason = "the controller converts the same way")]
+fn reach(policy: Policy, current: i32, up: bool) -> i32 {
+    let share = f64::from(policy.value) / 100.0;
+    match (policy.unit, up) {
+        (PolicyUnit::Pods, true) => current.saturating_add(policy.value),
+        (PolicyUnit::Pods, false) => current.saturating_sub(policy.value).max(0),
+        (PolicyUnit::Percent, true) => (f64::from(current) * (1.0 + share)).ceil() as i32,
+        (PolicyUnit::Percent, false) => ((f64::from(current) * (1.0 - share)) as i32).max(0),
+    }
+}

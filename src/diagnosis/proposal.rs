@@ -1,0 +1,308 @@
+//! The count that one metric asks for, by the arithmetic of the controller's replica calculator.
+//!
+//! The order of the float operations is the controller's, since it decides how a result rounds.
+#![expect(
+    clippy::cast_precision_loss,
+    clippy::cast_possible_truncation,
+    reason = "the controller converts the same way"
+)]
+
+use std::collections::HashMap;
+
+use anyhow::{Result, anyhow, ensure};
+use jiff::Timestamp;
+
+use super::Quantity;
+use super::hpa::{Goal, Metric, Source};
+use super::pods::{Pod, Sample, Standing, WarmUp};
+
+/// What a metrics API answered.
+#[derive(Debug)]
+pub enum Reading {
+    PerPod(HashMap<String, Sample>),
+    Total(Quantity),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Tolerance {
+    pub down: f64,
+    pub up: f64,
+    /// Before 1.33 the test was `|1 - ratio| <= tolerance`, by which 1.1 is outside 0.1.
+    pub by_distance: bool,
+}
+
+impl Tolerance {
+    fn covers(self, ratio: f64) -> bool {
+        if self.by_distance {
+            (1.0 - ratio).abs() <= self.up
+        } else {
+            1.0 - self.down <= ratio && ratio <= 1.0 + self.up
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Scene<'a> {
+    pub current: i32,
+    pub status_replicas: i32,
+    pub pods: &'a [Pod],
+    pub tolerance: Tolerance,
+    pub warm_up: WarmUp,
+    pub now: Timestamp,
+}
+
+/// Pods that the controller treats alike.
+#[derive(Clone, Copy, Debug, Default)]
+struct Group {
+    pods: i128,
+    usage: i128,
+    /// The sum of their requests for a utilization; otherwise 100 each, which makes a percentage a mean.
+    weight: i128,
+}
+
+impl Group {
+    fn with(self, other: Self) -> Self {
+        Self { pods: self.pods + other.pods, usage: self.usage + other.usage, weight: self.weight + other.weight }
+    }
+
+    fn figure(self) -> i128 {
+        self.usage * 100 / self.weight
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Basis {
+    /// `missing.usage` is what they are taken to use on the way down; `strays` are samples of unknown pods.
+    PerPod {
+        counted: Group,
+        unready: Group,
+        missing: Group,
+        strays: Group,
+    },
+    Value {
+        total: i128,
+        ready: i128,
+    },
+    Average {
+        total: i128,
+    },
+}
+
+/// A metric's figure and target are percents for a utilization, and otherwise thousandths.
+#[derive(Debug)]
+pub struct Calculation<'a> {
+    scene: Scene<'a>,
+    pub target: i128,
+    basis: Basis,
+}
+
+#[derive(Debug)]
+pub struct Proposal {
+    pub count: i32,
+    /// The arithmetic, a step a line.
+    pub steps: Vec<String>,
+}
+
+/// Writes a figure for people.
+pub type Show<'a> = &'a dyn Fn(i128) -> String;
+
+impl<'a> Calculation<'a> {
+    pub fn new(metric: &Metric, reading: &Reading, scene: Scene<'a>) -> Result<Self> {
+        let target = match metric.goal {
+            Goal::Utilization(percent) => percent.into(),
+            Goal::Average(amount) | Goal::Value(amount) => amount.0.into(),
+        };
+        ensure!(target > 0, "the target is not above zero");
+        let basis = match (reading, metric.goal) {
+            (Reading::PerPod(samples), _) => group_pods(metric, target, samples, scene)?,
+            (Reading::Total(total), Goal::Average(_)) => Basis::Average { total: total.0.into() },
+            (Reading::Total(total), _) => {
+                ensure!(scene.current == 0 || !scene.pods.is_empty(), "the selector matches no pod");
+                Basis::Value {
+                    total: total.0.into(),
+                    ready: scene.pods.iter().filter(|pod| pod.is_ready()).count() as i128,
+                }
+            }
+        };
+        Ok(Self { scene, target, basis })
+    }
+
+    /// The figure that the HPA's status shows.
+    pub fn figure(&self) -> i128 {
+        match self.basis {
+            Basis::PerPod { counted, .. } => counted.figure(),
+            Basis::Value { total, .. } => total,
+            Basis::Average { total } => (total as f64 / f64::from(self.scene.status_replicas.max(1))).ceil() as i128,
+        }
+    }
+
+    /// The highest figure that proposes fewer replicas than now.
+    pub fn scale_down_at(&self) -> Option<i128> {
+        let first_to_hold = first_where(0, self.target, |figure| self.count_at(figure) >= self.scene.current);
+        Some(first_to_hold.unwrap_or(self.target) - 1).filter(|&figure| figure >= 0)
+    }
+
+    /// The lowest figure that proposes more.
+    pub fn scale_up_at(&self) -> Option<i128> {
+        let lowest = if self.scene.current == 0 { 0 } else { self.target };
+        first_where(lowest, self.target * 10_000, |figure| self.count_at(figure) > self.scene.current)
+    }
+
+    fn count_at(&self, figure: i128) -> i32 {
+        let mut basis = self.basis;
+        match &mut basis {
+            Basis::PerPod { counted, .. } => counted.usage = (figure * counted.weight + 99) / 100,
+            Basis::Value { total, .. } => *total = figure,
+            Basis::Average { total } => *total = figure * i128::from(self.scene.status_replicas.max(1)),
+        }
+        Self { basis, ..*self }.propose(&|_| String::new()).count
+    }
+
+    pub fn propose(&self, show: Show) -> Proposal {
+        let Scene { current, status_replicas, tolerance, .. } = self.scene;
+        let target = self.target as f64;
+        let one_step = |count, step| Proposal { count, steps: vec![step] };
+        match self.basis {
+            Basis::PerPod { counted, unready, missing, strays } => {
+                let ratio = counted.figure() as f64 / target;
+                if missing.pods == 0 && (unready.pods == 0 || ratio <= 1.0) {
+                    let mut proposal = self.scale(counted.figure(), counted.pods, show);
+                    if unready.pods > 0 {
+                        proposal.steps.insert(0, format!("{} left out", pods(unready.pods, "unready ")));
+                    }
+                    return proposal;
+                }
+                self.second_pass(ratio, counted.with(strays), unready, missing, show)
+            }
+            Basis::Value { total, .. } if current == 0 => {
+                let count = (total as f64 / target).ceil() as i32;
+                one_step(count, format!("from zero: ceil({} / {}) = {count}", show(total), show(self.target)))
+            }
+            Basis::Value { total, ready } => self.scale(total, ready, show),
+            Basis::Average { total } => {
+                let ratio = total as f64 / (target * f64::from(status_replicas));
+                if tolerance.covers(ratio) {
+                    return one_step(status_replicas, self.within(ratio, status_replicas));
+                }
+                let count = (total as f64 / target).ceil() as i32;
+                one_step(count, format!("ceil({} in all / {} per pod) = {count}", show(total), show(self.target)))
+            }
+        }
+    }
+
+    fn within(&self, ratio: f64, count: i32) -> String {
+        let Tolerance { down, up, .. } = self.scene.tolerance;
+        format!(
+            "the ratio to the target, {ratio:.3}, is within the tolerance of {:.3} to {:.3}, so it stays at {count}",
+            1.0 - down,
+            1.0 + up
+        )
+    }
+
+    fn scale(&self, figure: i128, pods: i128, show: Show) -> Proposal {
+        let Scene { current, tolerance, .. } = self.scene;
+        let ratio = figure as f64 / self.target as f64;
+        let exact = ratio * pods as f64;
+        let count = exact.ceil() as i32;
+        // Enough digits to show why 7.000000000000001 becomes 8.
+        let shown =
+            if exact.fract() > 0.0 && exact.fract() < 0.005 { exact.to_string() } else { format!("{exact:.2}") };
+        let mut steps =
+            vec![format!("ceil({pods} × {} / {}) = ceil({shown}) = {count}", show(figure), show(self.target))];
+        if !tolerance.covers(ratio) {
+            return Proposal { count, steps };
+        }
+        steps.push(self.within(ratio, current));
+        Proposal { count: current, steps }
+    }
+
+    /// Repeats the sum with the most cautious guess for the pods that have no usable sample.
+    fn second_pass(&self, ratio: f64, mut all: Group, unready: Group, missing: Group, show: Show) -> Proposal {
+        let current = self.scene.current;
+        let mut steps = Vec::new();
+        if ratio < 1.0 {
+            all = all.with(missing);
+            let guess = missing.usage * 100 / missing.weight.max(1);
+            steps.push(format!(
+                "{} without a sample taken at {}, to be careful on the way down",
+                pods(missing.pods, ""),
+                show(guess)
+            ));
+        } else if ratio > 1.0 {
+            let idle = Group { usage: 0, ..missing.with(unready) };
+            all = all.with(idle);
+            steps.push(format!("{} taken at 0, to be careful on the way up", pods(idle.pods, "unready or unsampled ")));
+        }
+        let second = self.scale(all.figure(), all.pods, show);
+        steps.extend(second.steps);
+
+        let new_ratio = all.figure() as f64 / self.target as f64;
+        let has_crossed = (ratio < 1.0 && new_ratio > 1.0) || (ratio > 1.0 && new_ratio < 1.0);
+        let is_contrary = (new_ratio < 1.0 && second.count > current) || (new_ratio > 1.0 && second.count < current);
+        if second.count != current && (has_crossed || is_contrary) {
+            steps.push(format!("that points the other way than the measured pods do, so it stays at {current}"));
+            return Proposal { count: current, steps };
+        }
+        Proposal { count: second.count, steps }
+    }
+}
+
+fn pods(count: i128, adjective: &str) -> String {
+    format!("{count} {adjective}{}", if count == 1 { "pod is" } else { "pods are" })
+}
+
+/// By bisection, for a test that holds from some point on.
+fn first_where(mut low: i128, mut high: i128, holds: impl Fn(i128) -> bool) -> Option<i128> {
+    if !holds(high) {
+        return None;
+    }
+    while low < high {
+        let middle = low.midpoint(high);
+        if holds(middle) { high = middle } else { low = middle + 1 }
+    }
+    Some(low)
+}
+
+fn group_pods(metric: &Metric, target: i128, samples: &HashMap<String, Sample>, scene: Scene) -> Result<Basis> {
+    ensure!(!scene.pods.is_empty(), "the selector matches no pod");
+    let (only, warm_up) = match &metric.source {
+        Source::Resource { container } => (container.as_deref(), (metric.name == "cpu").then_some(scene.warm_up)),
+        _ => (None, None),
+    };
+    let is_utilization = matches!(metric.goal, Goal::Utilization(_));
+    let [mut counted, mut unready, mut missing, mut strays] = [Group::default(); 4];
+
+    for pod in scene.pods {
+        // Even an ignored pod must have the request.
+        let weight = match pod.spec.request(&metric.name, only) {
+            _ if !is_utilization => 100,
+            Ok(request) => i128::from(request),
+            Err(lacking) => {
+                let container = lacking.first().map_or("", |container| &container.name);
+                return Err(anyhow!(
+                    "container {container} of pod {} has no {} request",
+                    pod.metadata.name,
+                    metric.name
+                ));
+            }
+        };
+        let (group, usage) = match pod.standing(samples.get(&pod.metadata.name), warm_up, scene.now) {
+            Standing::Ignored => continue,
+            Standing::Unready => (&mut unready, 0),
+            Standing::Missing if is_utilization => (&mut missing, weight * target.max(100) / 100),
+            Standing::Missing => (&mut missing, target),
+            Standing::Counted(usage) => (&mut counted, usage.0.into()),
+        };
+        *group = group.with(Group { pods: 1, usage, weight });
+    }
+    // A stray sample is in a mean but not in a utilization, and is a pod only in the second pass.
+    for (_, sample) in samples.iter().filter(|(name, _)| scene.pods.iter().all(|pod| pod.metadata.name != **name)) {
+        strays.pods += 1;
+        if !is_utilization {
+            counted = counted.with(Group { pods: 0, usage: sample.value.0.into(), weight: 100 });
+        }
+    }
+    ensure!(counted.pods > 0 || counted.weight > 0, "no ready pod has a sample");
+    ensure!(counted.weight > 0, "the pods request 0 {}", metric.name);
+    Ok(Basis::PerPod { counted, unready, missing, strays })
+}

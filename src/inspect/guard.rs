@@ -1,0 +1,176 @@
+//! Proves by dry runs that the API server really calls the guard.
+//!
+//! A webhook that fails open fails silently, so its answer is the only evidence.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Result, bail};
+use clap::ValueEnum;
+use k8s_openapi::api::admissionregistration::v1::{MutatingWebhook, MutatingWebhookConfiguration};
+use k8s_openapi::api::core::v1::Namespace;
+use kube::api::{ListParams, Patch, PatchParams, PostParams};
+use kube::core::{Request, Selector, SelectorExt};
+use kube::{Client, ResourceExt};
+use serde_json::json;
+
+use crate::admission::advice::{PROBE, PROBE_ANSWER, PROBE_STALE};
+use crate::cluster;
+use crate::diagnosis::{Code, Finding, Severity};
+use crate::policy::Mode;
+use crate::text::shell_word;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Pulse {
+    pub mode: Mode,
+    pub is_stale: bool,
+}
+
+/// Dry-runs a change to the named HPA, or the creation of one. Nothing means that the guard did not answer.
+pub async fn probe(client: &Client, namespace: &str, hpa: Option<&str>) -> Result<Option<Pulse>> {
+    let hpas = Request::new(cluster::hpas_path(Some(namespace)));
+    let mut object = json!({"metadata": {"annotations": {PROBE: ""}}});
+    let request = if let Some(name) = hpa {
+        hpas.patch(name, &PatchParams::default().dry_run(), &Patch::Merge(object))?
+    } else {
+        object["metadata"]["generateName"] = json!("hpa-guard-probe-");
+        object["spec"] = json!({"maxReplicas": 1, "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "probe"}});
+        hpas.create(&PostParams { dry_run: true, field_manager: None }, object.to_string().into())?
+    };
+
+    let (response, body) = client.send(request.map(Into::into)).await?.into_parts();
+    let mut warnings =
+        response.headers.get_all(hyper::header::WARNING).iter().filter_map(|warning| warning.to_str().ok());
+    // An answer counts even if a quota or a policy then turned the dry run down.
+    if let Some(answer) = warnings.find(|warning| warning.contains(PROBE_ANSWER)) {
+        let mode = Mode::value_variants().iter().find(|mode| answer.contains(&format!("mode {}", mode.as_str())));
+        return Ok(mode.map(|&mode| Pulse { mode, is_stale: answer.contains(PROBE_STALE) }));
+    }
+    if !response.status.is_success() {
+        bail!(kube::Error::Api(serde_json::from_slice(&body.collect_bytes().await?)?));
+    }
+    Ok(None)
+}
+
+async fn installed_webhooks(client: &Client) -> Result<Vec<MutatingWebhook>> {
+    let path = cluster::collection_path("admissionregistration.k8s.io/v1", "mutatingwebhookconfigurations", None);
+    let configurations: Vec<MutatingWebhookConfiguration> = cluster::list(client, &path, ListParams::default()).await?;
+    let webhooks = configurations.into_iter().flat_map(|configuration| configuration.webhooks.unwrap_or_default());
+    Ok(webhooks.filter(|webhook| webhook.name == "updates.hpa-guard.io").collect())
+}
+
+async fn skipped<'a>(
+    client: &Client,
+    webhooks: &[MutatingWebhook],
+    namespaces: &BTreeSet<&'a str>,
+) -> Result<Vec<&'a str>> {
+    let all: Vec<Namespace> = cluster::list(client, "/api/v1/namespaces", ListParams::default()).await?;
+    let labels: BTreeMap<_, _> = all.iter().map(|namespace| (namespace.name_any(), namespace.labels())).collect();
+    let selectors =
+        webhooks.iter().map(|webhook| Selector::try_from(webhook.namespace_selector.clone().unwrap_or_default()));
+    let selectors = selectors.collect::<Result<Vec<_>, _>>()?;
+    let is_skipped = |name: &&str| {
+        labels.get(*name).is_some_and(|labels| !selectors.iter().any(|selector| selector.matches(labels)))
+    };
+    Ok(namespaces.iter().copied().filter(is_skipped).collect())
+}
+
+/// The findings on the guard for these namespaces, and the one in which it answered.
+pub async fn check<'a>(client: &Client, namespaces: &BTreeSet<&'a str>) -> (Vec<Finding>, Option<&'a str>) {
+    let finding = |code, severity, namespace, message: &str, fix: &str| {
+        Finding::new(code, severity, namespace, "hpa-guard", message.to_owned(), fix.to_owned())
+    };
+    // Without the right to read these, the probe alone must do.
+    let webhooks = installed_webhooks(client).await;
+    let mut left_out = Vec::new();
+    if let Ok(webhooks) = &webhooks {
+        if webhooks.is_empty() {
+            let message = "the guard is not installed, so nothing keeps an HPA's count";
+            return (
+                vec![finding(
+                    Code::GuardNotInstalled,
+                    Severity::Info,
+                    "",
+                    message,
+                    "# install the chart, as the README shows",
+                )],
+                None,
+            );
+        }
+        left_out = skipped(client, webhooks, namespaces).await.unwrap_or_default();
+    }
+    let skip = |namespace| {
+        let fix = format!(
+            "kubectl label namespace {} hpa-guard.io/ignore-  # or change the chart's namespace values",
+            shell_word(namespace)
+        );
+        finding(
+            Code::GuardSkipsNamespace,
+            Severity::Info,
+            namespace,
+            "the guard's webhook leaves this namespace out",
+            &fix,
+        )
+    };
+    let mut findings: Vec<_> = left_out.iter().copied().map(skip).collect();
+    let Some(&namespace) =
+        namespaces.iter().filter(|namespace| !left_out.contains(namespace)).min_by_key(|name| **name == "kube-system")
+    else {
+        return (findings, None);
+    };
+
+    let pods = "kubectl get pods -A -l app.kubernetes.io/name=hpa-guard";
+    let pulse = probe(client, namespace, None).await;
+    let answered_in = matches!(pulse, Ok(Some(_))).then_some(namespace);
+    findings.extend(match pulse {
+        Ok(Some(Pulse { is_stale: true, .. })) => {
+            let message = "the guard answers, but it has lost its watch on HPAs and is stepping back";
+            Some(finding(
+                Code::GuardStale,
+                Severity::Warning,
+                namespace,
+                message,
+                &format!("{pods}  # their log gives the cause"),
+            ))
+        }
+        Ok(Some(Pulse { mode: Mode::Enforce, .. })) => None,
+        Ok(Some(Pulse { mode, .. })) => {
+            let message = format!("the guard answers, but in mode {}, so by default it keeps no count", mode.as_str());
+            Some(finding(
+                Code::GuardNotEnforcing,
+                Severity::Info,
+                namespace,
+                &message,
+                "--set mode=enforce  # on helm upgrade",
+            ))
+        }
+        Ok(None) => {
+            let (severity, state) = match &webhooks {
+                Ok(_) => (
+                    Severity::Error,
+                    "its webhook is configured, but the API server fails to call it and lets writes through".to_owned(),
+                ),
+                Err(error) => (
+                    Severity::Warning,
+                    format!("it is absent, down or set to skip this namespace ({})", cluster::describe(error)),
+                ),
+            };
+            let fix = format!("{pods}  # if they are ready, open the firewall from the control plane to their port");
+            Some(finding(
+                Code::GuardNotCalled,
+                severity,
+                namespace,
+                &format!("a dry run got no answer from the guard: {state}"),
+                &fix,
+            ))
+        }
+        Err(error) => {
+            let message = format!("could not check that the guard is called: {}", cluster::describe(&error));
+            let fix = format!(
+                "kubectl auth can-i create hpa -n {}  # the dry run needs this permission",
+                shell_word(namespace)
+            );
+            Some(finding(Code::NotChecked, Severity::Warning, namespace, &message, &fix))
+        }
+    });
+    (findings, answered_in)
+}
