@@ -1,0 +1,97 @@
+{{- $name := include "hpa-guard.fullname" . }}
+{{- $managed := eq .Values.tls.mode "managed" }}
+
+{{- /* What the guard needs wherever it guards. It may not write workloads or HPAs. */}}
+{{- define "hpa-guard.guardRules" -}}
+- apiGroups: [autoscaling]
+  resources: [horizontalpodautoscalers]
+  verbs: [list, watch]
+{{- if .Values.audit.events }}
+- apiGroups: [""]
+  resources: [events]
+  verbs: [get, create, update]
+{{- end }}
+{{- if .Values.audit.replicaAudits }}
+- apiGroups: [hpa-guard.io]
+  resources: [replicaaudits]
+  verbs: [get, list, create, update, delete]
+{{- end }}
+{{- end }}
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "hpa-guard.metadata" (dict "root" .) | nindent 2 }}
+{{- if or $managed (not .Values.namespaces) }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}
+  {{- include "hpa-guard.marks" (dict "root" .) | nindent 2 }}
+rules:
+  {{- if not .Values.namespaces }}
+  {{- include "hpa-guard.guardRules" . | nindent 2 }}
+  {{- end }}
+  {{- if $managed }}
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [{{ $name }}]
+    verbs: [get, list, watch, patch]
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}
+  {{- include "hpa-guard.marks" (dict "root" .) | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
+{{ include "hpa-guard.subjects" . }}
+{{- end }}
+{{- range .Values.namespaces }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "hpa-guard.metadata" (dict "root" $ "namespace" .) | nindent 2 }}
+rules:
+  {{- include "hpa-guard.guardRules" $ | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "hpa-guard.metadata" (dict "root" $ "namespace" .) | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
+{{ include "hpa-guard.subjects" $ }}
+{{- end }}
+{{- if $managed }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "hpa-guard.metadata" (dict "root" . "suffix" "-ca") | nindent 2 }}
+rules:
+  # With a name, create covers only a server-side apply, which is how a deleted Secret comes back.
+  - apiGroups: [""]
+    resources: [secrets]
+    resourceNames: [{{ $name }}-ca]
+    verbs: [get, list, watch, create, patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "hpa-guard.metadata" (dict "root" . "suffix" "-ca") | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-ca}
+{{ include "hpa-guard.subjects" . }}
+{{- end }}
+{{- if and .Values.audit.replicaAudits .Values.audit.aggregateToView }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}-view
+  {{- include "hpa-guard.marks" (dict "root" . "labels" (dict "rbac.authorization.k8s.io/aggregate-to-view" "true")) | nindent 2 }}
+rules:
+  - apiGroups: [hpa-guard.io]
+    resources: [replicaaudits]
+    verbs: [get, list, watch]
+{{- end }}

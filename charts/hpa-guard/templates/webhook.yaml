@@ -1,0 +1,105 @@
+{{- /* What the four webhooks share. */}}
+{{- define "hpa-guard.webhook" -}}
+admissionReviewVersions: [v1]
+sideEffects: NoneOnDryRun
+timeoutSeconds: {{ .Values.timeoutSeconds }}
+clientConfig:
+  service:
+    name: {{ include "hpa-guard.fullname" . }}
+    namespace: {{ .Release.Namespace | quote }}
+    port: {{ .Values.port }}
+    path: /mutate
+  {{- if eq .Values.tls.mode "secret" }}
+  caBundle: {{ required "tls.mode=secret needs tls.caBundle; pass it with --set-file" .Values.tls.caBundle | b64enc }}
+  {{- end }}
+namespaceSelector:
+  matchExpressions:
+    - key: kubernetes.io/metadata.name
+      operator: NotIn
+      values: {{ concat (list "kube-system" .Release.Namespace) .Values.ignoredNamespaces | uniq | toJson }}
+    - key: hpa-guard.io/ignore
+      operator: NotIn
+      values: ["true"]
+    {{- with .Values.namespaces }}
+    - key: kubernetes.io/metadata.name
+      operator: In
+      values: {{ toJson . }}
+    {{- end }}
+{{- end }}
+
+{{- define "hpa-guard.rules" -}}
+{{- $kinds := list (dict "group" "apps" "resource" "deployments") (dict "group" "apps" "resource" "statefulsets") (dict "group" "" "resource" "replicationcontrollers") -}}
+reinvocationPolicy: IfNeeded
+rules:
+  {{- range concat $kinds .root.Values.extraKinds }}
+  - operations: [{{ $.operation }}]
+    apiGroups: [{{ .group | quote }}]
+    apiVersions: ["*"]
+    resources: [{{ print .resource (default "" $.subresource) | quote }}]
+    scope: Namespaced
+  {{- end }}
+{{- end }}
+
+{{- /* Holding a Deployment's own ReplicaSet would stall its rollout. */}}
+{{- define "hpa-guard.notControlled" -}}
+- name: not-a-controlled-replicaset
+  expression: >-
+    request.resource.resource != 'replicasets' ||
+    !object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false))
+{{- end }}
+
+{{- $annotations := dict }}
+{{- if .Values.disableAksEnforcer }}
+{{- $_ := set $annotations "admissions.enforcer/disabled" "true" }}
+{{- end }}
+{{- if eq .Values.tls.mode "cert-manager" }}
+{{- $_ := set $annotations "cert-manager.io/inject-ca-from" (printf "%s/%s" .Release.Namespace (include "hpa-guard.fullname" .)) }}
+{{- end }}
+{{- range .Values.namespaces }}
+{{- if has . (concat (list "kube-system" $.Release.Namespace) $.Values.ignoredNamespaces) }}
+{{- fail (printf "namespaces names %s, but kube-system, the release's own namespace and ignoredNamespaces are never guarded" .) }}
+{{- end }}
+{{- end }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: {{ include "hpa-guard.fullname" . }}
+  {{- include "hpa-guard.marks" (dict "root" . "annotations" $annotations) | nindent 2 }}
+webhooks:
+  - name: updates.hpa-guard.io
+    failurePolicy: {{ .Values.failurePolicy }}
+    {{- include "hpa-guard.webhook" . | nindent 4 }}
+    {{- include "hpa-guard.rules" (dict "root" . "operation" "UPDATE") | nindent 4 }}
+    matchConditions:
+      - name: count-changes
+        expression: >-
+          {{- range .Values.extraKinds }}
+          {{- $path := printf "[?'%s']" (default ".spec.replicas" .replicasPath | trimPrefix "." | replace "." "'][?'") }}
+          request.resource.group == '{{ .group }}' && request.resource.resource == '{{ .resource }}' ?
+          object{{ $path }}.orValue(-1) != oldObject{{ $path }}.orValue(-1) :
+          {{- end }}
+          object.?spec.?replicas.orValue(-1) != oldObject.?spec.?replicas.orValue(-1)
+      {{- include "hpa-guard.notControlled" . | nindent 6 }}
+  # The others always fail open: the autoscaler, a restore and a repair must work while the guard is down.
+  - name: scale.hpa-guard.io
+    failurePolicy: Ignore
+    {{- include "hpa-guard.webhook" . | nindent 4 }}
+    {{- include "hpa-guard.rules" (dict "root" . "operation" "UPDATE" "subresource" "/scale") | nindent 4 }}
+    matchConditions:
+      - name: count-changes
+        expression: object.?spec.?replicas.orValue(0) != oldObject.?spec.?replicas.orValue(0)
+  - name: creates.hpa-guard.io
+    failurePolicy: Ignore
+    {{- include "hpa-guard.webhook" . | nindent 4 }}
+    {{- include "hpa-guard.rules" (dict "root" . "operation" "CREATE") | nindent 4 }}
+    matchConditions:
+      {{- include "hpa-guard.notControlled" . | nindent 6 }}
+  - name: hpas.hpa-guard.io
+    failurePolicy: Ignore
+    {{- include "hpa-guard.webhook" . | nindent 4 }}
+    rules:
+      - operations: [CREATE, UPDATE]
+        apiGroups: [autoscaling]
+        apiVersions: [v2]
+        resources: [horizontalpodautoscalers]
+        scope: Namespaced
