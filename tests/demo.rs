@@ -1,0 +1,87 @@
+//! The fight over the replica count, without the guard and then with it. Run by `cargo demo`.
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+use clap::Parser;
+use lab::objects::{deployment, hpa};
+use lab::{Counts, Lab, Load, Operator, Options, eventually};
+
+const BINARY: &str = env!("CARGO_BIN_EXE_hpa-guard");
+/// How long the guarded count is shown under load: several rounds of the fight.
+const SHOW_FOR: Duration = Duration::from_secs(4);
+
+#[derive(Parser)]
+#[command(bin_name = "cargo demo")]
+struct Arguments {
+    /// Leave the cluster running until Ctrl-C
+    #[arg(long)]
+    keep: bool,
+}
+
+fn draw(counts: &Counts, from: usize, start: Instant) -> usize {
+    let timeline = counts.timeline();
+    for (place, &(time, count)) in timeline.iter().enumerate().skip(from) {
+        let has_fallen = place > 0 && count < timeline[place - 1].1;
+        let bar = "###".repeat(count.try_into().unwrap_or(0));
+        let seconds = time.saturating_duration_since(start).as_secs_f64();
+        println!("  {seconds:5.1}s  {bar:<9} {count}{}", if has_fallen { "  pods ended" } else { "" });
+    }
+    timeline.len()
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let arguments = Arguments::parse();
+    println!("Starting etcd, kube-apiserver and the HPA controller on loopback...");
+    let lab = Lab::start(Options::new(BINARY)).await?;
+    let web = deployment("web", 1);
+    let mut operator = Operator::start(&lab, &web).await?;
+    lab.api.create(&hpa("web", &web, 1, 3)).await?;
+    lab.metrics.set("web", Load::Cpu(10));
+    lab.api.reports(&hpa("web", &web, 1, 3), "ValidMetricFound").await?;
+
+    println!("\nWithout the guard. Under load the HPA wants 3; the operator applies 1 on every change.");
+    let (mut counts, start) = (Counts::watch(&lab.api, &web).await?, Instant::now());
+    lab.metrics.set("web", Load::Cpu(150));
+    eventually("the count has fallen three times", async || Ok(counts.seen()?.len() >= 7)).await?;
+    draw(&counts, 0, start);
+    lab.metrics.set("web", Load::Cpu(10));
+
+    println!("\nInstalling the chart with Helm...");
+    let guard = lab.install("").await?;
+    guard.catch_up().await?;
+    lab.api.reaches(&web, 1).await?;
+
+    println!("\nWith the guard. The same load, and the same operator.");
+    let (mut counts, start, applied) = (Counts::watch(&lab.api, &web).await?, Instant::now(), operator.applies()?);
+    lab.metrics.set("web", Load::Cpu(150));
+    lab.api.reaches(&web, 3).await?;
+    tokio::time::sleep(SHOW_FOR).await;
+    ensure!(counts.seen()?.is_sorted(), "the count fell under load: {:?}", counts.seen()?);
+    let drawn = draw(&counts, 0, start);
+    println!(
+        "  {:5.1}s  still 3, after {} applies of 1. The load ends.",
+        start.elapsed().as_secs_f64(),
+        operator.applies()? - applied
+    );
+    lab.metrics.set("web", Load::Cpu(10));
+    eventually("the HPA has scaled down", async || Ok(counts.seen()?.last() == Some(&1))).await?;
+    draw(&counts, drawn, start);
+
+    eventually("the records are written", async || Ok(guard.metric("hpa_guard_audit_records_queued", "").await? < 1.0))
+        .await?;
+    for command in ["audit", "audit --summary"] {
+        print!("\n$ hpa-guard {command}\n{}", lab.hpa_guard(command).await?.ok()?.stdout);
+    }
+    if arguments.keep {
+        lab.metrics.set("web", Load::Cpu(150));
+        let folders = [lab.tools.kubectl.as_path(), BINARY.as_ref()]
+            .map(|program| program.with_file_name("").display().to_string());
+        println!("\nThe load is back on, and the cluster runs until Ctrl-C. In another terminal:\n");
+        println!("  export KUBECONFIG={} PATH={}:$PATH", lab.kubeconfig().display(), folders.join(":"));
+        println!("  kubectl patch deploy/web -p '{{\"spec\":{{\"replicas\":1}}}}'\n  hpa-guard explain deploy/web");
+        tokio::signal::ctrl_c().await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,196 @@
+//! etcd, the API server and the controller manager.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use tokio::process::Child;
+use tokio::sync::Mutex;
+
+use crate::pki::Authority;
+use crate::{Api, NAMESPACE, Options, Processes, Tools, eventually};
+
+pub const OPERATOR_USER: &str = "system:serviceaccount:rhdh-operator:rhdh-controller-manager";
+pub const HOSTILE_USER: &str = "=cmd|'x'\n\x1b[31m\"eve\"\u{202e}";
+/// By the short name that `ControlPlane::api` takes. Only `guest` has no rights.
+const USERS: [(&str, &str, &str); 4] = [
+    ("admin", "admin", "system:masters"),
+    ("operator", OPERATOR_USER, "system:masters"),
+    ("hostile", HOSTILE_USER, "system:masters"),
+    ("guest", "guest", "guests"),
+];
+
+pub struct ControlPlane {
+    pub processes: Arc<Processes>,
+    pub authority: Authority,
+    /// Each lab has its own 127.x.y.0/24, so labs run side by side on fixed ports.
+    pub address: SocketAddr,
+    secret: String,
+    api_server: Mutex<Option<Child>>,
+    api_server_command: (PathBuf, Vec<String>),
+    _claim: TcpListener,
+}
+
+impl ControlPlane {
+    pub(crate) async fn start(tools: &Tools, options: &Options) -> Result<Self> {
+        let addresses = (0..100).map(|_| Ipv4Addr::new(127, fastrand::u8(1..255), fastrand::u8(..), 1));
+        let claim = addresses.filter_map(|ip| TcpListener::bind((ip, 26_000)).ok()).next();
+        let claim = claim.context("cannot listen anywhere in 127.0.0.0/8; the lab needs Linux")?;
+        let ip = claim.local_addr()?.ip();
+        let (client_url, peer_url) = (format!("http://{ip}:23790"), format!("http://{ip}:23800"));
+
+        let processes = Arc::new(Processes::new()?);
+        let mut etcd = processes.command(&tools.etcd);
+        etcd.args([
+            "--data-dir=etcd",
+            "--unsafe-no-fsync",
+            "--listen-client-urls",
+            &client_url,
+            "--advertise-client-urls",
+            &client_url,
+        ]);
+        processes.spawn("etcd", etcd.args(["--listen-peer-urls", &peer_url]).env("ETCD_UNSUPPORTED_ARCH", "arm64"))?;
+
+        let network = ip.to_string().trim_end_matches('1').to_owned();
+        let mut flags = format!(
+            "--etcd-servers={client_url} --bind-address={ip} --secure-port=26443 --advertise-address=127.0.0.1 \
+             --endpoint-reconciler-type=none --service-cluster-ip-range={network}128/25 --tls-cert-file=serving.crt \
+             --tls-private-key-file=serving.key --token-auth-file=tokens.csv --authorization-mode=RBAC \
+             --service-account-issuer=https://lab.invalid --service-account-key-file=serving.crt \
+             --service-account-signing-key-file=serving.key --disable-admission-plugins=ServiceAccount \
+             --admission-control-config-file=admission.json {}",
+            options.api_server_flags.join(" ")
+        );
+        if options.audit_log {
+            flags += " --audit-policy-file=audit-policy.json --audit-log-path=audit.jsonl";
+        }
+        if tools.minor()? >= 33 {
+            flags += " --feature-gates=HPAConfigurableTolerance=true";
+        }
+        let plane = Self {
+            processes,
+            authority: Authority::new()?,
+            address: (ip, 26_443).into(),
+            secret: rcgen::KeyPair::generate()?.public_key_raw().iter().map(u8::to_string).collect(),
+            api_server: Mutex::default(),
+            api_server_command: (tools.api_server.clone(), flags.split_whitespace().map(String::from).collect()),
+            _claim: claim,
+        };
+        plane.write_files()?;
+        eventually("etcd listens", async || Ok(tokio::net::TcpStream::connect((ip, 23_790)).await.is_ok())).await?;
+        plane.start_api_server().await?;
+        Ok(plane)
+    }
+
+    fn write_files(&self) -> Result<()> {
+        let files = &self.processes;
+        let serving = self.authority.issue(&self.address.ip().to_string())?;
+        files.write("ca.crt", self.authority.pem())?;
+        files.write("serving.crt", serving.certificate)?;
+        files.write("serving.key", serving.key)?;
+        let line = |(short, name, group): (&str, &str, &str)| {
+            format!("{},\"{}\",{short},{group}\n", self.token(short), name.replace('"', "\"\""))
+        };
+        files.write("tokens.csv", USERS.map(line).concat())?;
+        for (user, ..) in USERS {
+            files.write(&format!("{user}.kubeconfig"), kubeconfig(self.address, files, &self.token(user)))?;
+        }
+
+        // The client certificate that the API server shows to a webhook that asks for one.
+        let client = self.authority.issue("kube-apiserver")?;
+        let user = json!({"client-certificate": files.write("client.crt", client.certificate)?, "client-key": files.write("client.key", client.key)?});
+        let users = json!({"apiVersion": "v1", "kind": "Config", "users": [{"name": "*", "user": user}]});
+        let version = "apiserver.config.k8s.io/v1";
+        let webhooks = json!({"apiVersion": version, "kind": "WebhookAdmissionConfiguration", "kubeConfigFile": files.write("webhooks.json", users.to_string())?});
+        let plugins = json!([{"name": "MutatingAdmissionWebhook", "configuration": webhooks}]);
+        files.write(
+            "admission.json",
+            json!({"apiVersion": version, "kind": "AdmissionConfiguration", "plugins": plugins}).to_string(),
+        )?;
+
+        let rules = json!([{"level": "None", "users": ["system:apiserver"]}, {"level": "Metadata"}]);
+        let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": rules});
+        files.write("audit-policy.json", policy.to_string())?;
+        Ok(())
+    }
+
+    fn token(&self, user: &str) -> String {
+        format!("{user}-{}", self.secret)
+    }
+
+    /// A client for `admin`, `operator`, `hostile` or `guest`.
+    pub fn api(&self, user: &str) -> Result<Api> {
+        Api::new(self.address, &self.authority.pem(), &self.token(user))
+    }
+
+    pub async fn start_api_server(&self) -> Result<()> {
+        let (program, flags) = &self.api_server_command;
+        let mut child = self.processes.spawn("kube-apiserver", self.processes.command(program).args(flags))?;
+        let api = self.api("admin")?;
+        tokio::select! {
+            ready = eventually("the API server is ready", async || api.text("/readyz").await.map(|_| true)) => ready?,
+            _ = child.wait() => anyhow::bail!("the API server ended:\n{}", self.processes.log("kube-apiserver")),
+        };
+        *self.api_server.lock().await = Some(child);
+        Ok(())
+    }
+
+    pub async fn kill_api_server(&self) -> Result<()> {
+        Ok(self.api_server.lock().await.take().context("the API server is not running")?.kill().await?)
+    }
+
+    pub fn start_controllers(&self, tools: &Tools, options: &Options) -> Result<()> {
+        if options.controllers.is_empty() {
+            return Ok(());
+        }
+        let mut command = self.processes.command(&tools.controller_manager);
+        command.args([
+            "--kubeconfig=admin.kubeconfig",
+            "--use-service-account-credentials",
+            "--leader-elect=false",
+            "--secure-port=0",
+        ]);
+        command.args([
+            "--horizontal-pod-autoscaler-sync-period=1s",
+            "--horizontal-pod-autoscaler-downscale-stabilization=2s",
+        ]);
+        command
+            .args(["--kube-api-qps=500", "--kube-api-burst=500", "--controllers", options.controllers])
+            .args(options.controller_flags);
+        if tools.minor()? >= 33 {
+            command.arg("--feature-gates=HPAConfigurableTolerance=true");
+        }
+        self.processes.spawn("kube-controller-manager", &mut command)?;
+        Ok(())
+    }
+
+    /// The entries of the API server's audit log, given `Options::audit_log`.
+    pub fn audit_log(&self) -> Result<Vec<Value>> {
+        let log = std::fs::read_to_string(self.processes.path("audit.jsonl"))?;
+        // The last line may be half written.
+        Ok(log.lines().filter_map(|line| serde_json::from_str(line).ok()).collect())
+    }
+}
+
+impl Drop for ControlPlane {
+    fn drop(&mut self) {
+        if std::thread::current().name().is_some_and(|name| name != "main") {
+            self.processes.print_log_ends();
+        }
+        self.processes.end_all();
+    }
+}
+
+pub(crate) fn kubeconfig(server: SocketAddr, files: &Processes, token: &str) -> String {
+    let config = json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "current-context": "lab",
+        "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab", "namespace": NAMESPACE}}],
+        "clusters": [{"name": "lab", "cluster": {"server": format!("https://{server}"), "certificate-authority": files.path("ca.crt")}}],
+        "users": [{"name": "lab", "user": {"token": token}}],
+    });
+    config.to_string()
+}

@@ -1,0 +1,165 @@
+use anyhow::{Context, Result};
+use lab::objects::{Edit, deployment, named, namespace};
+use lab::pki::Authority;
+use lab::{CHART, Helm, Lab, Replica, eventually};
+use serde_json::json;
+
+use crate::kinds::define;
+use crate::support::{REVIEW, ROOT, at_rest, content_hpa, guarded, options};
+
+/// The certificate that a replica serves, verified against the published `caBundle`.
+pub async fn served_leaf(lab: &Lab, replica: &Replica) -> Result<Vec<u8>> {
+    let (client, url) = lab.guard().direct(replica).await?;
+    let response = client.get(url).send().await?;
+    let tls = response.extensions().get::<reqwest::tls::TlsInfo>();
+    Ok(tls.and_then(|tls| tls.peer_certificate()).context("no certificate")?.to_vec())
+}
+
+async fn all_serve(lab: &Lab, certificate: impl AsRef<[u8]>) -> Result<()> {
+    let expected = pem::parse(certificate)?;
+    for replica in lab.guard().replicas() {
+        eventually("the certificate is served", async || Ok(served_leaf(lab, &replica).await? == expected.contents()))
+            .await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_wiped_bundle_and_a_corrupt_or_deleted_secret_heal() -> Result<()> {
+    let lab = guarded("").await?;
+    let guard = lab.guard();
+    let (secret, bundle) = (guard.object("v1", "Secret", "-ca"), guard.ca_bundle().await?);
+    assert_eq!(pem::parse_many(&bundle)?.len(), 1, "the replicas agree on one CA");
+
+    let mut wiped = lab.api.read(&guard.webhooks()).await?;
+    let whole = wiped["webhooks"].clone();
+    for webhook in wiped["webhooks"].as_array_mut().unwrap() {
+        webhook["clientConfig"]["caBundle"].take();
+    }
+    lab.api.put(&wiped).await?.ok()?;
+    eventually("the bundle is back", async || Ok(lab.api.read(&guard.webhooks()).await?["webhooks"] == whole)).await?;
+
+    for is_deleted in [false, true] {
+        let before = lab.api.read(&secret).await?["data"]["ca.crt"].take();
+        let first = served_leaf(&lab, &guard.replicas()[0]).await?;
+        if is_deleted {
+            lab.api.delete(&secret).await
+        } else {
+            lab.api.merge(&secret, "", &json!({"stringData": {"ca.key": "garbage"}})).await
+        }?
+        .ok()?;
+        // Throughout, a fresh connection to each replica is trusted.
+        let mut lapses = 0;
+        eventually("a new CA is in use", async || {
+            let leaves =
+                futures::future::try_join_all(guard.replicas().iter().map(|replica| served_leaf(&lab, replica))).await;
+            Ok(leaves.inspect_err(|_| lapses += 1)?[0] != first)
+        })
+        .await?;
+        assert_eq!(lapses, 0);
+        assert_ne!(lab.api.read(&secret).await?["data"]["ca.crt"], before);
+        guard.wait_for_answer().await?;
+    }
+    lab.install("--set commonLabels.team=platform").await?;
+    lab.helm(Helm::V4, "uninstall hpa-guard -n hpa-guard").await?.ok()?;
+    assert!(lab.api.read(&secret).await.is_err());
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_admins_own_secret_reloads_and_is_never_written() -> Result<()> {
+    let lab = Lab::start(options()).await?;
+    lab.api.create(&namespace("hpa-guard")).await?;
+    // Runs the script, and then the commands that it prints.
+    let issue = async || {
+        let advice = lab.run(format!("{ROOT}/certs/make-certificate.sh").as_ref(), "own").await?.ok()?.stdout;
+        let paragraphs: Vec<_> = advice.split("\n\n").collect();
+        let script = lab.file(
+            "store.sh",
+            format!("PATH='{}'\n{}", lab.tools.kubectl.with_file_name("").display(), paragraphs[1]),
+        )?;
+        lab.run("sh".as_ref(), &script).await?.ok()?;
+        anyhow::Ok(paragraphs[3].to_owned())
+    };
+    let guard = lab.install(&issue().await?).await?;
+    issue().await?;
+    let secret = guard.object("v1", "Secret", "-tls");
+    let stored = lab.api.read(&secret).await?;
+    let renewed = std::fs::read(lab.processes().path("own/tls.crt"))?;
+    all_serve(&lab, &renewed).await?;
+    assert_eq!(lab.api.read(&secret).await?, stored);
+    assert_eq!(
+        lab.kubectl(
+            "auth can-i patch secret/hpa-guard-tls -n hpa-guard --as system:serviceaccount:hpa-guard:hpa-guard"
+        )
+        .await?
+        .stdout,
+        "no\n"
+    );
+
+    let mismatched = Authority::new()?.issue("other")?.key;
+    lab.api.merge(&secret, "", &json!({"stringData": {"tls.key": mismatched}})).await?.ok()?;
+    eventually("the bad key is noticed", async || {
+        Ok(guard.log().matches("kept the previous certificates").count() == 2)
+    })
+    .await?;
+    all_serve(&lab, &renewed).await
+}
+
+/// cert-manager itself does not run here: the test does what its Certificate and injector would.
+#[tokio::test]
+async fn the_cert_manager_mode_serves_what_is_issued() -> Result<()> {
+    let lab = Lab::start(options()).await?;
+    for kind in ["Certificate", "Issuer"] {
+        define(&lab, "cert-manager.io", kind, json!({})).await?;
+    }
+    let install = format!(
+        "install hpa-guard '{CHART}' -n hpa-guard --create-namespace --set statusPort=28080 -f '{ROOT}/certs/cert-manager.yaml'"
+    );
+    lab.helm(Helm::V4, &install).await?.ok()?;
+    let (guard, authority) = (lab.guard(), Authority::new()?);
+    let mut webhooks = lab.api.read(&guard.webhooks()).await?;
+    assert_eq!(webhooks["metadata"]["annotations"]["cert-manager.io/inject-ca-from"], "hpa-guard/hpa-guard");
+    for webhook in webhooks["webhooks"].as_array_mut().unwrap() {
+        webhook["clientConfig"]["caBundle"] = json!(k8s_openapi::ByteString(authority.pem().into()));
+    }
+    lab.api.put(&webhooks).await?.ok()?;
+
+    let wanted = lab.api.read(&guard.object("cert-manager.io/v1", "Certificate", "")).await?["spec"].take();
+    for _ in 0..2 {
+        let issued = authority.issue(wanted["dnsNames"][0].as_str().unwrap())?;
+        let secret = named("v1", "Secret", wanted["secretName"].as_str().unwrap()).in_namespace("hpa-guard");
+        lab.api
+            .apply(
+                &secret.with(json!({"stringData": {"tls.crt": issued.certificate, "tls.key": issued.key}})),
+                "cert-manager",
+            )
+            .await?
+            .ok()?;
+        guard.wait_for_rollout().await?;
+        all_serve(&lab, issued.certificate).await?;
+        guard.wait_for_answer().await?;
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_client_certificate_can_be_required() -> Result<()> {
+    let lab = Lab::start(options()).await?;
+    lab.api.create(&namespace("hpa-guard")).await?;
+    let trusted = json!({"data": {"ca.crt": lab.control_plane.authority.pem()}});
+    lab.api.create(&named("v1", "ConfigMap", "clients").in_namespace("hpa-guard").with(trusted)).await?;
+    let guard = lab.install("--set tls.clientCAConfigMap=clients,logLevel=debug").await?;
+    let web = deployment("web", 3);
+    at_rest(&lab, &web, &content_hpa(&web)).await?;
+
+    let (client, url) = guard.direct(&guard.replicas()[0]).await?;
+    assert!(client.post(url).body(REVIEW).send().await.is_err());
+    eventually("the cause is logged", async || Ok(guard.log().contains("peer sent no certificates"))).await?;
+    assert_eq!(lab.api.ask(&web, "", 2).await?.ok()?.count(), 3);
+    eventually("only the real write is recorded", async || {
+        Ok(guard.records().len() == 1 && guard.records()[0]["user"] == "admin")
+    })
+    .await?;
+    Ok(())
+}

@@ -1,0 +1,138 @@
+use anyhow::Result;
+use lab::objects::Edit;
+use lab::objects::{deployment, items, named, template, text};
+use lab::{CHART, Helm, Lab, Output, Processes, Tools, eventually};
+use serde_json::{Value, json};
+
+use crate::support::{assert_has, at_rest, content_hpa, options};
+
+async fn render(helm: Helm, flags: &str) -> Result<Output> {
+    let processes = Processes::new()?;
+    Output::of(
+        processes.command(Tools::find()?.helm(helm)),
+        &format!("template hpa-guard '{CHART}' -n hpa-guard {flags}"),
+    )
+    .await
+}
+
+#[tokio::test]
+async fn it_lints_and_renders_the_same_twice_and_with_either_helm_and_has_no_hooks() -> Result<()> {
+    let mut renderings = Vec::new();
+    for helm in [Helm::V3, Helm::V4, Helm::V4] {
+        let processes = Processes::new()?;
+        Output::of(processes.command(Tools::find()?.helm(helm)), &format!("lint --strict '{CHART}'")).await?.ok()?;
+        let rendered = render(helm, "").await?.ok()?.stdout;
+        assert!(!rendered.contains("helm.sh/hook"));
+        renderings.push(serde_saphyr::from_multiple::<Value>(&rendered)?);
+    }
+    assert!(renderings[0].len() > 5 && renderings.iter().all(|rendering| *rendering == renderings[0]));
+    Ok(())
+}
+
+#[tokio::test]
+async fn what_cannot_work_is_refused_by_name() -> Result<()> {
+    for (flags, named) in [
+        ("--kube-version 1.29.9", "kubeVersion"),
+        ("--set mode=strict", "mode"),
+        ("--set replicas=3", "replicas"),
+        ("--set audit.retention=30", "retention"),
+        ("--set hostNetwork=true", "the kubelet's"),
+        ("--set tls.mode=secret,tls.secretName=mine", "tls.caBundle"),
+        ("--set namespaces={kube-system}", "never guarded"),
+    ] {
+        assert_has(render(Helm::V4, flags).await?.failure()?, &[named]);
+    }
+    render(Helm::V4, "--kube-version 1.30.3-eks-a737599").await?.ok()?;
+    assert_has(render(Helm::V4, "--set mode=false").await?.ok()?.stdout, &["--mode=off"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_package_installs_upgrades_and_uninstalls_and_leaves_only_the_records() -> Result<()> {
+    let lab = Lab::start(options()).await?;
+    lab.helm(Helm::V4, &format!("package '{CHART}'")).await?.ok()?;
+    let package = concat!("./hpa-guard-", env!("CARGO_PKG_VERSION"), ".tgz");
+    let web = deployment("web", 3);
+    at_rest(&lab, &web, &content_hpa(&web)).await?;
+    let kinds = lab.kubectl("api-resources --verbs=list,delete -o name").await?.ok()?.stdout.trim().replace('\n', ",");
+
+    for (helm, total) in [(Helm::V3, 1), (Helm::V4, 2)] {
+        let guard = lab.install_with(helm, package, "--set shutdownDelay=1s").await?;
+        let bundle = guard.ca_bundle().await?;
+        lab.install_with(helm, package, "--set shutdownDelay=2s").await?;
+        assert_eq!((lab.api.ask(&web, "", 2).await?.ok()?.count(), guard.ca_bundle().await?), (3, bundle));
+        let ledger = named("hpa-guard.io/v1", "ReplicaAudit", "deployment-web");
+        eventually("it is recorded", async || Ok(lab.api.read(&ledger).await?["total"] == total)).await?;
+
+        lab.helm(helm, "uninstall hpa-guard -n hpa-guard").await?.ok()?;
+        eventually("the guard has stopped", async || {
+            Ok(guard.all_replicas().iter().all(|replica| replica.pid().is_err()))
+        })
+        .await?;
+        let names = lab.kubectl(&format!("get {kinds} -A -o name")).await?.ok()?.stdout;
+        let left: Vec<_> =
+            names.lines().filter(|name| name.contains("hpa-guard") && !name.starts_with("event")).collect();
+        // The API server registers the CRD's group by itself.
+        let expected = [
+            "namespace/hpa-guard",
+            "customresourcedefinition.apiextensions.k8s.io/replicaaudits.hpa-guard.io",
+            "apiservice.apiregistration.k8s.io/v1.hpa-guard.io",
+        ];
+        assert_eq!((&left[..], &lab.api.read(&ledger).await?["total"]), (&expected[..], &json!(total)));
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_pod_is_restricted_its_rights_are_narrow_and_platform_values_are_valid() -> Result<()> {
+    let lab = crate::support::guarded("").await?;
+    // The guard's pods run in this namespace, so they passed what this one fails.
+    let ordinary = named("v1", "Pod", "ordinary").in_namespace("hpa-guard").with(template("ordinary"));
+    assert_has(lab.api.create(&ordinary).await.unwrap_err().to_string(), &["violates PodSecurity", "restricted"]);
+    for right in [
+        "patch deploy",
+        "update deploy --subresource scale",
+        "patch hpa",
+        "list secrets -n hpa-guard",
+        "patch mutatingwebhookconfiguration/other",
+    ] {
+        assert_eq!(
+            lab.kubectl(&format!("auth can-i {right} --as system:serviceaccount:hpa-guard:hpa-guard")).await?.stdout,
+            "no\n",
+            "{right}"
+        );
+    }
+
+    for (group, kind) in [
+        ("monitoring.coreos.com", "ServiceMonitor"),
+        ("monitoring.coreos.com", "PrometheusRule"),
+        ("cert-manager.io", "Certificate"),
+        ("cert-manager.io", "Issuer"),
+    ] {
+        crate::kinds::define(&lab, group, kind, json!({})).await?;
+    }
+    let on = json!({"enabled": true});
+    let values = json!({
+        "hostNetwork": true, "port": 9443, "disableAksEnforcer": true, "priorityClassName": "high", "tls": {"mode": "cert-manager"},
+        "imagePullSecrets": [{"name": "registry"}], "tolerations": [{"operator": "Exists"}], "image": {"digest": "sha256:00"},
+        "commonLabels": {"team": "platform"}, "commonAnnotations": {"owner": "a: b"}, "podAnnotations": {"mesh": "off"},
+        "networkPolicy": {"enabled": true, "metricsFrom": [{"podSelector": {}}]}, "serviceMonitor": on, "alerts": on, "dashboard": on,
+    });
+    let rendered =
+        render(Helm::V4, &format!("-f {}", lab.file("values.json", values.to_string())?)).await?.ok()?.stdout;
+    let apply = format!(
+        "apply --server-side --force-conflicts --dry-run=server -n hpa-guard -o json -f {}",
+        lab.file("all.yaml", rendered)?
+    );
+    let accepted = lab.kubectl(&apply).await?.ok()?.json()?;
+    let of_kind = |kind: &str| items(&accepted, "/items").iter().find(|object| object["kind"] == kind).unwrap();
+    assert!(items(&accepted, "/items").iter().all(|object| text(object, "/metadata/labels/team") == "platform"));
+    let pod = &of_kind("Deployment")["spec"]["template"]["spec"];
+    assert_eq!(*pod, pod.with(json!({"hostNetwork": true, "priorityClassName": "high", "imagePullSecrets": values["imagePullSecrets"], "securityContext": {"runAsUser": null}})));
+    assert_eq!(
+        of_kind("MutatingWebhookConfiguration")["metadata"]["annotations"]["admissions.enforcer/disabled"],
+        "true"
+    );
+    assert_eq!(of_kind("NetworkPolicy")["spec"]["ingress"][0]["ports"][0]["port"], 9443);
+    Ok(())
+}

@@ -1,0 +1,20 @@
+//! Drives the real binary: offline, and installed by its chart on a real control plane.
+
+mod auditing;
+mod autoscaler_arithmetic;
+mod certificates;
+mod chart;
+mod command_line;
+mod doctor_cluster;
+mod doctor_manifests;
+mod faults;
+mod fight;
+mod kinds;
+mod lab_itself;
+mod limits;
+mod monitoring;
+mod rules;
+mod saved_logs;
+mod support;
+mod troubles;
+mod writers;

@@ -1,0 +1,106 @@
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use anyhow::{Result, ensure};
+use lab::objects::{Edit, hpa, items, text, utilization};
+use lab::{Lab, Load, Options, Output, eventually};
+use serde_json::{Value, json};
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_hpa-guard");
+pub const REVIEW: &str = include_str!("../../examples/review.json");
+pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+
+pub fn options() -> Options {
+    Options::new(BINARY)
+}
+
+/// A lab with the guard installed.
+pub async fn guarded(flags: &str) -> Result<Lab> {
+    let lab = Lab::start(options()).await?;
+    lab.install(flags).await?;
+    Ok(lab)
+}
+
+pub fn name(object: &Value) -> &str {
+    text(object, "/metadata/name")
+}
+
+/// Has the real controller take an existing workload to 3, by an HPA of 1..10.
+pub async fn scale_to_three(lab: &Lab, workload: &Value) -> Result<Value> {
+    let hpa = hpa(name(workload), workload, 1, 10);
+    lab.metrics.set(name(workload), Load::Cpu(150));
+    lab.api.create(&hpa).await?;
+    settle_at(lab, workload, &hpa, 3).await?;
+    Ok(hpa)
+}
+
+pub async fn settle_at(lab: &Lab, workload: &Value, hpa: &Value, count: i64) -> Result<()> {
+    eventually("the HPA rests", async || {
+        let (ours, theirs) =
+            (lab.api.read(hpa).await?["status"].take(), lab.api.read(workload).await?["status"].take());
+        ensure!(
+            [&ours["currentReplicas"], &ours["desiredReplicas"], &theirs["readyReplicas"]] == [count; 3],
+            "{ours} {theirs}"
+        );
+        Ok(true)
+    })
+    .await?;
+    lab.api.reports(hpa, "ValidMetricFound").await?;
+    lab.guard().catch_up().await
+}
+
+/// An HPA of 2..6 that sees its metric and is content with any count.
+pub fn content_hpa(workload: &Value) -> Value {
+    hpa(name(workload), workload, 2, 6).with_spec(json!({"metrics": [utilization("memory", 65)]}))
+}
+
+/// Creates the workload, and an HPA that leaves its count alone.
+pub async fn at_rest(lab: &Lab, workload: &Value, hpa: &Value) -> Result<()> {
+    lab.metrics.set(name(workload), Load::Cpu(0));
+    let count = lab.api.create(workload).await?.count();
+    lab.api.create(hpa).await?;
+    settle_at(lab, workload, hpa, count).await
+}
+
+pub async fn annotate(lab: &Lab, hpa: &Value, key: &str, value: Option<&str>) -> Result<Vec<String>> {
+    let change = json!({"metadata": {"annotations": {format!("hpa-guard.io/{key}"): value}}});
+    let warnings = lab.api.merge(hpa, "", &change).await?.ok()?.warnings;
+    lab.guard().catch_up().await?;
+    Ok(warnings)
+}
+
+/// The managers that own `.spec.replicas`.
+pub fn owners(object: &Value) -> Vec<&str> {
+    let entries = items(object, "/metadata/managedFields").iter();
+    entries
+        .filter(|entry| entry["fieldsV1"]["f:spec"]["f:replicas"].is_object())
+        .map(|entry| text(entry, "/manager"))
+        .collect()
+}
+
+/// One text field of each item of an array.
+pub fn column<'a>(array: &'a Value, field: &str) -> Vec<&'a str> {
+    items(array, "").iter().map(|item| item[field].as_str().unwrap_or_default()).collect()
+}
+
+/// A command with no cluster in reach, run from the repository's root.
+pub fn command(program: &str) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear().env("KUBECONFIG", "/nonexistent").current_dir(ROOT);
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+pub fn offline(arguments: &str, input: impl AsRef<[u8]>) -> Result<Output> {
+    let mut child = command(BINARY).args(arguments.split_whitespace()).spawn()?;
+    // A command may end without reading.
+    let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_ref()));
+    child.wait_with_output()?.try_into()
+}
+
+#[track_caller]
+pub fn assert_has(text: impl AsRef<str>, parts: &[&str]) {
+    for part in parts {
+        assert!(text.as_ref().contains(part), "\"{part}\" is not in:\n{}", text.as_ref());
+    }
+}
