@@ -17,6 +17,7 @@ use crate::text::{self, kubectl, resource_name, shell_word};
 /// Most severe first.
 pub fn check(inventory: &Inventory, now: Timestamp) -> Vec<Finding> {
     let mut findings = Vec::new();
+    let mut workloads = BTreeSet::new();
     let mut by_target: BTreeMap<_, Vec<&Hpa>> = BTreeMap::new();
     let mut by_pod: BTreeMap<_, Vec<&Hpa>> = BTreeMap::new();
 
@@ -43,11 +44,18 @@ pub fn check(inventory: &Inventory, now: Timestamp) -> Vec<Finding> {
         }
         findings.extend(requests::check(hpa, workload, &pods, inventory));
         findings.extend(misplaced_annotations(hpa, workload));
+        // What concerns the workload alone is said once, however many HPAs it has.
+        if workloads.insert((hpa.namespace(), &workload.group, &workload.kind, &workload.name)) {
+            findings.extend(if hpa.origin.is_some() {
+                count_in_manifest(hpa, workload)
+            } else {
+                apply_conflict(hpa, workload)
+            });
+        }
         if hpa.origin.is_some() {
-            findings.extend(count_in_manifest(hpa, workload));
             continue;
         }
-        findings.extend(state(hpa, workload, now).into_iter().chain(apply_conflict(hpa, workload)));
+        findings.extend(state(hpa, workload, now));
         let is_explained = findings[first..].iter().any(|finding| finding.severity == Error)
             || hpa.spec.metrics.iter().any(|metric| inventory.silent_apis.contains_key(metric.source.api_group()));
         findings.extend(failing_metrics(hpa).filter(|_| !is_explained));

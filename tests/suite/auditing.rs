@@ -38,6 +38,11 @@ async fn counted(lab: &Lab, total: usize) -> Result<Duration> {
 async fn a_held_write_reaches_every_destination_and_a_dry_run_none() -> Result<()> {
     let (lab, web) = start("").await?;
     let (guard, operator) = (lab.guard(), lab.control_plane.api("operator")?);
+    // The API server delays a create by 2 s while its CRD is less than 5 s old.
+    let definition =
+        lab.api.get("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/replicaaudits.hpa-guard.io").await?;
+    let defined: Timestamp = text(&definition, "/metadata/creationTimestamp").parse()?;
+    eventually("the CRD is no longer new", async || Ok(Timestamp::now().duration_since(defined).as_secs() > 6)).await?;
     let secret =
         web.with_spec(json!({"replicas": 1, "template": {"metadata": {"annotations": {"password": "hunter2"}}}}));
     let dry = operator.apply(&secret, &format!("{}&dryRun=All", Operator::MANAGER)).await?.ok()?;

@@ -113,7 +113,7 @@ async fn the_pod_is_restricted_its_rights_are_narrow_and_platform_values_are_val
     }
     let on = json!({"enabled": true});
     let values = json!({
-        "hostNetwork": true, "port": 9443, "disableAksEnforcer": true, "priorityClassName": "high", "tls": {"mode": "cert-manager"},
+        "fullnameOverride": "second", "hostNetwork": true, "port": 9443, "disableAksEnforcer": true, "priorityClassName": "high", "tls": {"mode": "cert-manager"},
         "imagePullSecrets": [{"name": "registry"}], "tolerations": [{"operator": "Exists"}], "image": {"digest": "sha256:00"},
         "commonLabels": {"team": "platform"}, "commonAnnotations": {"owner": "a: b"}, "podAnnotations": {"mesh": "off"},
         "networkPolicy": {"enabled": true, "metricsFrom": [{"podSelector": {}}]}, "serviceMonitor": on, "alerts": on, "dashboard": on,

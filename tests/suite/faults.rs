@@ -106,7 +106,9 @@ async fn a_dead_or_hung_guard_fails_no_write_and_stops_no_autoscaling() -> Resul
         lab.metrics.set("web", Load::Cpu(200));
         eventually("the HPA has scaled", async || Ok(counts.seen()?.contains(&4) && busy.0.lock().writes >= 30))
             .await?;
-        replicas.iter().for_each(|replica| replica.revive());
+        for replica in &replicas {
+            replica.revive();
+        }
         let (down, back) = (began.elapsed(), protected(&lab, &web).await?);
 
         let overwrites = counts.seen()?.iter().filter(|&&count| count == 1).count();
@@ -179,6 +181,25 @@ async fn without_its_watch_the_guard_steps_back_and_then_recovers() -> Result<()
     let back = eventually("the new range holds", async || Ok(outcomes().await? == (8, 3))).await?;
     println!("watch cut off: protected again after {back:.1?}");
     assert!(back < Duration::from_secs(5));
+    Ok(())
+}
+
+#[tokio::test]
+async fn an_expired_watch_is_replaced_by_a_new_list() -> Result<()> {
+    let lab = guarded("").await?;
+    let ([old, new], guard) = (["old", "new"].map(|name| deployment(name, 3)), lab.guard());
+    at_rest(&lab, &old, &content_hpa(&old)).await?;
+
+    // A restarted API server no longer has the changes that the guard missed.
+    guard.cut_off(true);
+    lab.api.delete(&content_hpa(&old)).await?;
+    lab.api.create_all([new.clone(), content_hpa(&new)]).await?;
+    lab.control_plane.kill_api_server().await?;
+    lab.control_plane.start_api_server().await?;
+    guard.cut_off(false);
+
+    eventually("both have listed again", async || Ok(guard.log().matches("listed the HPAs").count() == 4)).await?;
+    assert_eq!([lab.api.ask(&old, "", 2).await?.count(), lab.api.ask(&new, "", 2).await?.count()], [2, 3]);
     Ok(())
 }
 

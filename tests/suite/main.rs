@@ -1,4 +1,5 @@
 //! Drives the real binary: offline, and installed by its chart on a real control plane.
+#![allow(clippy::unwrap_used, reason = "a panic is how a test's helper fails")]
 
 mod auditing;
 mod autoscaler_arithmetic;

@@ -16,7 +16,7 @@ use crate::objects::{collection_of, path_of};
 pub struct Api {
     http: reqwest::Client,
     server: SocketAddr,
-    token: String,
+    pub token: String,
 }
 
 #[derive(Debug)]
@@ -41,7 +41,7 @@ impl Reply {
 impl Api {
     pub(crate) fn new(server: SocketAddr, authority: &str, token: &str) -> Result<Self> {
         let http = reqwest::Client::builder().tls_certs_only([Certificate::from_pem(authority.as_bytes())?]);
-        let http = http.no_proxy().user_agent("lab").timeout(Duration::from_secs(60)).build()?;
+        let http = http.no_proxy().user_agent("lab").timeout(Duration::from_mins(1)).build()?;
         Ok(Self { http, server, token: token.to_owned() })
     }
 

@@ -29,14 +29,15 @@ pub struct ControlPlane {
     pub address: SocketAddr,
     secret: String,
     api_server: Mutex<Option<Child>>,
+    controllers: parking_lot::Mutex<Option<Child>>,
     api_server_command: (PathBuf, Vec<String>),
     _claim: TcpListener,
 }
 
 impl ControlPlane {
     pub(crate) async fn start(tools: &Tools, options: &Options) -> Result<Self> {
-        let addresses = (0..100).map(|_| Ipv4Addr::new(127, fastrand::u8(1..255), fastrand::u8(..), 1));
-        let claim = addresses.filter_map(|ip| TcpListener::bind((ip, 26_000)).ok()).next();
+        let mut addresses = (0..100).map(|_| Ipv4Addr::new(127, fastrand::u8(1..255), fastrand::u8(..), 1));
+        let claim = addresses.find_map(|ip| TcpListener::bind((ip, 26_000)).ok());
         let claim = claim.context("cannot listen anywhere in 127.0.0.0/8; the lab needs Linux")?;
         let ip = claim.local_addr()?.ip();
         let (client_url, peer_url) = (format!("http://{ip}:23790"), format!("http://{ip}:23800"));
@@ -75,6 +76,7 @@ impl ControlPlane {
             address: (ip, 26_443).into(),
             secret: rcgen::KeyPair::generate()?.public_key_raw().iter().map(u8::to_string).collect(),
             api_server: Mutex::default(),
+            controllers: parking_lot::Mutex::default(),
             api_server_command: (tools.api_server.clone(), flags.split_whitespace().map(String::from).collect()),
             _claim: claim,
         };
@@ -162,8 +164,13 @@ impl ControlPlane {
         if tools.minor()? >= 33 {
             command.arg("--feature-gates=HPAConfigurableTolerance=true");
         }
-        self.processes.spawn("kube-controller-manager", &mut command)?;
+        *self.controllers.lock() = Some(self.processes.spawn("kube-controller-manager", &mut command)?);
         Ok(())
+    }
+
+    pub async fn stop_controllers(&self) -> Result<()> {
+        let mut controllers = self.controllers.lock().take().context("no controller is running")?;
+        Ok(controllers.kill().await?)
     }
 
     /// The entries of the API server's audit log, given `Options::audit_log`.

@@ -1,6 +1,6 @@
 //! The stand-in for a node. It runs the guard's pods as processes, and only marks other pods ready.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -11,7 +11,7 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
-use tokio::sync::{OnceCell, watch};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::control_plane::ControlPlane;
@@ -28,7 +28,7 @@ pub struct Node {
     pub pods: Mutex<BTreeMap<String, Value>>,
     /// Every replica that has run, oldest first.
     pub replicas: Mutex<Vec<Arc<Replica>>>,
-    service: OnceCell<()>,
+    services: Mutex<HashSet<Ipv4Addr>>,
     next_host: AtomicU8,
 }
 
@@ -43,7 +43,7 @@ impl Node {
             is_api_cut: watch::Sender::new(false),
             pods: Mutex::default(),
             replicas: Mutex::default(),
-            service: OnceCell::new(),
+            services: Mutex::default(),
             next_host: AtomicU8::new(2),
         });
         tasks.spawn(network::forward(proxy, move || Some(api_server), node.is_api_cut.subscribe()));
@@ -90,7 +90,9 @@ impl Node {
             cluster_ip
         } else {
             let port = serde_json::from_value(service["spec"]["ports"][0]["port"].clone())?;
-            self.service.get_or_try_init(|| self.serve_service((cluster_ip, port).into())).await?;
+            if self.services.lock().insert(cluster_ip) {
+                self.serve_service((cluster_ip, port).into()).await?;
+            }
             Ipv4Addr::new(a, b, c, self.next_host.fetch_add(1, Ordering::Relaxed))
         };
         let replica = Arc::new(Replica::new(&pod, IpAddr::V4(ip), Arc::clone(&self.processes))?);

@@ -108,11 +108,11 @@ async fn answer(
     Query(query): Query<HashMap<String, String>>,
 ) -> Result<Json<Value>, StatusCode> {
     let parts: Vec<_> = uri.path().split('/').skip(2).collect();
-    let (group, version, list) =
+    let (group, version, kind) =
         APIS.into_iter().find(|(group, ..)| parts.first() == Some(group)).ok_or(StatusCode::NOT_FOUND)?;
     let api_version = format!("{group}/{version}");
     let [_, _, _, namespace, .., last] = parts[..] else {
-        let resource = json!({"name": "pods", "singularName": "", "namespaced": true, "kind": list.trim_end_matches("List"), "verbs": ["get"]});
+        let resource = json!({"name": "pods", "singularName": "", "namespaced": true, "kind": kind.trim_end_matches("List"), "verbs": ["get"]});
         return Ok(Json(
             json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": api_version, "resources": [resource]}),
         ));
@@ -127,9 +127,11 @@ async fn answer(
     };
     if last == "pods" {
         // The controller's client filters by label once more.
-        items.iter_mut().for_each(|item| item["metadata"]["labels"] = json!({"app": app}));
+        for item in &mut items {
+            item["metadata"]["labels"] = json!({"app": app});
+        }
     }
-    Ok(Json(json!({"apiVersion": api_version, "kind": list, "metadata": {}, "items": items})))
+    Ok(Json(json!({"apiVersion": api_version, "kind": kind, "metadata": {}, "items": items})))
 }
 
 /// In a Prometheus exposition, the sum of a metric's series whose labels contain this text.

@@ -1,0 +1,63 @@
+//! Start-up time and peak memory with many HPAs.
+
+use std::time::Instant;
+
+use anyhow::Result;
+use lab::eventually;
+
+use crate::report::Target::AtMost;
+use crate::report::{Report, mebibytes, median};
+use crate::stage::{GUARDED, HPAS, Stage, hpa};
+
+/// Downloads the pages and reads nothing of them but the token for the next.
+async fn plain_list(stage: &Stage) -> Result<f64> {
+    let (started, mut token) = (Instant::now(), String::new());
+    loop {
+        let page = stage.lab.api.text(&format!("{HPAS}?limit=500&continue={token}")).await?;
+        let head = page.split("\"items\"").next().unwrap_or_default();
+        match head.split("\"continue\":\"").nth(1).and_then(|rest| rest.split('"').next()) {
+            Some(next) => next.clone_into(&mut token),
+            None => return Ok(started.elapsed().as_secs_f64()),
+        }
+    }
+}
+
+pub async fn start_up(stage: &Stage, rounds: usize, report: &mut Report) -> Result<()> {
+    let (mut ours, mut plain) = (Vec::new(), Vec::new());
+    for _ in 0..rounds {
+        ours.push(stage.restart_guard().await?);
+        plain.push(plain_list(stage).await?);
+    }
+    let (ours, plain) = (median(&ours), median(&plain));
+    report.add(
+        "Start to ready with 10,000 HPAs, over a plain paged list",
+        ours / plain,
+        AtMost(1.5),
+        &format!("{ours:.2} and {plain:.2} s"),
+    );
+    Ok(())
+}
+
+pub async fn peak(stage: &Stage, hpas: &str, limit: f64, report: &mut Report) -> Result<()> {
+    let (lab, guard, replica) = (&stage.lab, stage.lab.guard(), stage.replica());
+    stage.restart_guard().await?;
+    let lists = || replica.log().matches("listed the HPAs").count();
+    let (pid, listed) = (replica.pid()?, lists());
+    let first = mebibytes(pid, "VmHWM")?;
+
+    // A change that the guard misses, and that a restarted API server cannot replay, forces a relist.
+    guard.cut_off(true);
+    lab.api.create(&hpa(GUARDED, "missed")).await?;
+    lab.api.delete(&hpa(GUARDED, "missed")).await?;
+    lab.control_plane.kill_api_server().await?;
+    lab.control_plane.start_api_server().await?;
+    guard.cut_off(false);
+    while lists() == listed {
+        eventually("it has listed again", async || Ok(replica.metric("hpa_guard_index_age_seconds", "").await? < 1.0))
+            .await?;
+    }
+    guard.wait_for_index(stage.hpa_count().await?).await?;
+    let basis = format!("{first:.0} MiB after the first list; the peak includes a relist");
+    report.add(&format!("Peak MiB with {hpas} HPAs"), mebibytes(pid, "VmHWM")?, AtMost(limit), &basis);
+    Ok(())
+}
