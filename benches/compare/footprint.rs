@@ -4,10 +4,11 @@ use std::time::Instant;
 
 use anyhow::Result;
 use lab::eventually;
+use lab::objects::named;
 
 use crate::report::Target::AtMost;
 use crate::report::{Report, mebibytes, median};
-use crate::stage::{GUARDED, HPAS, Stage, hpa};
+use crate::stage::{HPAS, Stage};
 
 /// Downloads the pages and reads nothing of them but the token for the next.
 async fn plain_list(stage: &Stage) -> Result<f64> {
@@ -45,17 +46,11 @@ pub async fn peak(stage: &Stage, hpas: &str, limit: f64, report: &mut Report) ->
     let (pid, listed) = (replica.pid()?, lists());
     let first = mebibytes(pid, "VmHWM")?;
 
-    // A change that the guard misses, and that a restarted API server cannot replay, forces a relist.
-    guard.cut_off(true);
-    lab.api.create(&hpa(GUARDED, "missed")).await?;
-    lab.api.delete(&hpa(GUARDED, "missed")).await?;
+    // A restarted API server cannot resume a watch from before the last write, which forces a relist.
+    lab.api.create(&named("v1", "ConfigMap", &format!("after-list-{listed}"))).await?;
     lab.control_plane.kill_api_server().await?;
     lab.control_plane.start_api_server().await?;
-    guard.cut_off(false);
-    while lists() == listed {
-        eventually("it has listed again", async || Ok(replica.metric("hpa_guard_index_age_seconds", "").await? < 1.0))
-            .await?;
-    }
+    eventually("it has listed again", async || Ok(lists() > listed)).await?;
     guard.wait_for_index(stage.hpa_count().await?).await?;
     let basis = format!("{first:.0} MiB after the first list; the peak includes a relist");
     report.add(&format!("Peak MiB with {hpas} HPAs"), mebibytes(pid, "VmHWM")?, AtMost(limit), &basis);

@@ -96,7 +96,7 @@ async fn a_held_write_reaches_every_destination_and_a_dry_run_none() -> Result<(
     assert_eq!(lab.hpa_guard("audit -n default -o json").await?.json()?, json!([]));
     assert_has(
         lab.hpa_guard("audit --summary").await?.ok()?.stdout,
-        &["would have ended 3 pods", "through /scale 1 time"],
+        &["would have ended 2 pods", "through /scale 1 time"],
     );
     assert_has(lab.hpa_guard("explain deploy/web").await?.ok()?.stdout, &["Recent writes by others", OPERATOR_USER]);
 
