@@ -9,6 +9,7 @@ use axum::extract::DefaultBodyLimit;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::routing::post;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use lab::pki::Identity;
 
 /// Relative to the lab's folder, in which this runs.
@@ -19,20 +20,25 @@ pub const KEY: &str = "idle.key";
 pub async fn serve(address: SocketAddr) -> Result<()> {
     let identity = Identity { certificate: std::fs::read_to_string(CERTIFICATE)?, key: std::fs::read_to_string(KEY)? };
     let capture = async |review: Bytes| {
-        std::fs::write(CAPTURED, &review).map(|()| allow(&review)).map_err(|error| error.to_string())
+        std::fs::write(CAPTURED, &review).map(|()| allow(&review, "")).map_err(|error| error.to_string())
     };
-    let router =
-        Router::new().route("/mutate", post(async |review: Bytes| allow(&review))).route("/capture", post(capture));
+    // Shows what any patch costs the API server, whoever computes it.
+    let patch = BASE64_STANDARD.encode(r#"[{"op":"add","path":"/spec/replicas","value":3}]"#);
+    let patch = format!(r#","patchType":"JSONPatch","patch":"{patch}""#);
+    let router = Router::new()
+        .route("/patch", post(async move |review: Bytes| allow(&review, &patch)))
+        .route("/mutate", post(async |review: Bytes| allow(&review, "")))
+        .route("/capture", post(capture));
     let listener = tokio::net::TcpListener::bind(address).await?;
     lab::network::serve_https(listener, identity.acceptor()?, router.layer(DefaultBodyLimit::disable())).await
 }
 
-fn allow(review: &[u8]) -> impl IntoResponse + use<> {
+fn allow(review: &[u8], more: &str) -> impl IntoResponse + use<> {
     // The API server writes the request's uid first.
     let start = String::from_utf8_lossy(&review[..review.len().min(160)]);
     let uid = start.split("\"uid\":\"").nth(1).and_then(|rest| rest.split('"').next()).unwrap_or_default();
     let answer = format!(
-        r#"{{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":{{"uid":"{uid}","allowed":true}}}}"#
+        r#"{{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":{{"uid":"{uid}","allowed":true{more}}}}}"#
     );
     ([(CONTENT_TYPE, "application/json")], answer)
 }

@@ -4,6 +4,8 @@
 pub enum Target {
     AtMost(f64),
     AtLeast(f64),
+    /// The figure only explains another.
+    None,
 }
 
 #[derive(Default)]
@@ -12,15 +14,20 @@ pub struct Report(Vec<String>);
 impl Report {
     /// `basis` gives the readings that the figure comes from.
     pub fn add(&mut self, measure: &str, figure: f64, target: Target, basis: &str) {
-        let (is_met, target) = match target {
-            Target::AtMost(limit) => (figure <= limit, format!("≤ {limit}")),
-            Target::AtLeast(limit) => (figure >= limit, format!("≥ {limit}")),
+        let verdict = |is_met| if is_met { "met" } else { "**missed**" };
+        let (verdict, target) = match target {
+            Target::AtMost(limit) => (verdict(figure <= limit), format!("≤ {limit}")),
+            Target::AtLeast(limit) => (verdict(figure >= limit), format!("≥ {limit}")),
+            Target::None => ("", String::new()),
         };
-        let digits = if figure.fract() == 0.0 || figure >= 20.0 { 0 } else { 2 };
-        let row = format!(
-            "| {measure} | {figure:.digits$} | {target} | {} | {basis} |",
-            if is_met { "met" } else { "**missed**" }
-        );
+        let digits = if figure.fract() == 0.0 {
+            0
+        } else if figure >= 20.0 {
+            1
+        } else {
+            2
+        };
+        let row = format!("| {measure} | {figure:.digits$} | {target} | {verdict} | {basis} |");
         eprintln!("{row}");
         self.0.push(row);
     }

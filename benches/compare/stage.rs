@@ -16,6 +16,7 @@ use crate::idle_webhook::{CAPTURED, CERTIFICATE, KEY};
 pub const GUARDED: &str = lab::NAMESPACE;
 pub const CROWDED: &str = "crowded";
 pub const IDLE: &str = "idle";
+pub const FIXED_PATCH: &str = "fixed-patch";
 const CAPTURE: &str = "capture";
 pub const HPAS: &str = "/apis/autoscaling/v2/horizontalpodautoscalers";
 /// Environment variables that make a review of about 17 KB.
@@ -95,7 +96,7 @@ impl Stage {
     async fn register_idle_webhook(&self) -> Result<()> {
         let guards = self.lab.api.read(&self.lab.guard().webhooks()).await?["webhooks"][0].take();
         let mut webhooks = Vec::new();
-        for (namespace, path) in [(IDLE, "/mutate"), (CAPTURE, "/capture")] {
+        for (namespace, path) in [(IDLE, "/mutate"), (FIXED_PATCH, "/patch"), (CAPTURE, "/capture")] {
             self.add_unguarded_namespace(namespace).await?;
             let service = json!({"namespace": GUARDED, "name": IDLE, "port": 9443, "path": path});
             webhooks.push(guards.with(json!({

@@ -7,9 +7,9 @@ use lab::objects::{Edit, cluster_scoped, path_of};
 use lab::{Operator, eventually};
 use serde_json::json;
 
-use crate::report::Target::{AtLeast, AtMost};
+use crate::report::Target::{self, AtLeast, AtMost};
 use crate::report::{Report, median, percentile};
-use crate::stage::{CROWDED, GUARDED, IDLE, Stage, USUAL_SIZE, manifest};
+use crate::stage::{CROWDED, FIXED_PATCH, GUARDED, IDLE, Stage, USUAL_SIZE, manifest};
 use crate::wrk::Load;
 
 const UNGUARDED: &str = "unguarded";
@@ -71,7 +71,9 @@ async fn calls(stage: &Stage, webhook: &str) -> Result<f64> {
 pub async fn latency(stage: &Stage, rounds: usize, report: &mut Report) -> Result<()> {
     stage.add_unguarded_namespace(UNGUARDED).await?;
     let mut contenders = Vec::new();
-    for (namespace, kept) in [(UNGUARDED, None), (IDLE, None), (GUARDED, Some(3)), (CROWDED, Some(3))] {
+    for (namespace, kept) in
+        [(UNGUARDED, None), (IDLE, None), (FIXED_PATCH, Some(3)), (GUARDED, Some(3)), (CROWDED, Some(3))]
+    {
         stage.add_workload(namespace, USUAL_SIZE).await?;
         contenders.push((namespace, applies(stage, namespace, [1, 2], kept)?));
     }
@@ -80,12 +82,15 @@ pub async fn latency(stage: &Stage, rounds: usize, report: &mut Report) -> Resul
         contenders.push((namespace, applies(stage, namespace, [1, 2], Some(3))?));
     }
 
+    let own = async |part| stage.replica().metric(&format!("hpa_guard_review_duration_seconds_{part}"), "").await;
+    let earlier = [own("sum").await?, own("count").await?];
     let (mut samples, mut order) = (BTreeMap::<_, Vec<f64>>::new(), fastrand::Rng::with_seed(0));
     for round in 0..=rounds * 2 {
         eprintln!("round {round} of {}", rounds * 2);
         order.shuffle(&mut contenders);
         for (namespace, load) in &contenders {
-            let latencies = load.latencies(&stage.lab, 1).await?;
+            let seconds = if *namespace == "policy-1000" { 3 } else { 1 };
+            let latencies = load.latencies(&stage.lab, seconds).await?;
             // Round 0 warms up, and a run's first request includes its handshake.
             samples.entry(*namespace).or_default().extend(latencies.into_iter().skip(1).filter(|_| round > 0));
         }
@@ -98,6 +103,8 @@ pub async fn latency(stage: &Stage, rounds: usize, report: &mut Report) -> Resul
     };
     compare("Held write, median, over the do-nothing webhook's", [GUARDED, IDLE], 50, AtMost(1.10));
     compare("Held write, p99, over the do-nothing webhook's", [GUARDED, IDLE], 99, AtMost(1.25));
+    compare("A fixed patch, median, over the do-nothing webhook's", [FIXED_PATCH, IDLE], 50, Target::None);
+    compare("A fixed patch, p99, over the do-nothing webhook's", [FIXED_PATCH, IDLE], 99, Target::None);
     compare("Held write with 10,000 HPAs in the namespace, over one", [CROWDED, GUARDED], 50, AtMost(1.05));
     compare("In-tree policy with 100 HPAs, over the guard with 10,000", ["policy-100", CROWDED], 50, AtLeast(5.0));
     compare("In-tree policy with 1,000 HPAs, over the guard with 10,000", ["policy-1000", CROWDED], 50, AtLeast(40.0));
@@ -120,6 +127,10 @@ pub async fn latency(stage: &Stage, rounds: usize, report: &mut Report) -> Resul
             latencies.len()
         );
     }
+    eprintln!(
+        "inside the guard: {:.3} ms a review",
+        (own("sum").await? - earlier[0]) / (own("count").await? - earlier[1]) * 1e3
+    );
     let flat = |namespace| vec![(1.0, of(namespace, 50)), (10_000.0, of(namespace, 50))];
     crate::chart::draw([
         ("in-tree policy", POLICIES.map(|(namespace, hpas)| (hpas as f64, of(namespace, 50))).into()),

@@ -6,50 +6,58 @@ use std::time::{Duration, Instant};
 
 use parking_lot::RwLock;
 
-use super::{Entry, Workload};
+use super::{Entry, Workload, resolves};
 use crate::policy::{Autoscaler, Freshness};
 
-fn key(namespace: &str, name: &str) -> Box<str> {
-    [namespace, "/", name].concat().into()
+fn key(scope: &str, name: &str) -> Box<str> {
+    [scope, "/", name].concat().into()
+}
+
+/// An entry without what its key already says. A relist holds two of these for each HPA.
+#[derive(Debug)]
+struct Slot {
+    /// As the HPA spells them.
+    group_and_kind: Box<str>,
+    autoscaler: Arc<Autoscaler>,
 }
 
 #[derive(Debug, Default)]
 pub struct Table {
     /// Keyed without group and kind, which an HPA may spell in several ways. Oldest first.
-    by_target: HashMap<Box<str>, Vec<Entry>>,
-    target_of: HashMap<Box<str>, Box<str>>,
+    by_target: HashMap<Arc<str>, Vec<Slot>>,
+    target_of: HashMap<Box<str>, Arc<str>>,
 }
 
 impl Table {
-    pub fn insert(&mut self, entry: Entry) {
-        self.remove(&entry.namespace, &entry.autoscaler.name);
-        let target = key(&entry.namespace, &entry.target.name);
-        self.target_of.insert(key(&entry.namespace, &entry.autoscaler.name), target.clone());
+    pub fn insert(&mut self, Entry { namespace, target, autoscaler }: Entry) {
+        self.remove(&namespace, &autoscaler.name);
+        let target_key: Arc<str> = key(&namespace, &target.name).into();
+        self.target_of.insert(key(&namespace, &autoscaler.name), Arc::clone(&target_key));
 
-        let entries = self.by_target.entry(target).or_default();
-        let (new, created) = (&entry.autoscaler.name, entry.autoscaler.created);
-        let place =
-            entries.partition_point(|other| (other.autoscaler.created, &other.autoscaler.name) < (created, new));
+        let slots = self.by_target.entry(target_key).or_default();
+        let age = (autoscaler.created, &autoscaler.name);
+        let place = slots.partition_point(|other| (other.autoscaler.created, &other.autoscaler.name) < age);
         // Nearly every target has one HPA, and a Vec would make room for four.
-        entries.reserve_exact(1);
-        entries.insert(place, entry);
+        slots.reserve_exact(1);
+        slots.insert(place, Slot { group_and_kind: key(target.group(), &target.kind), autoscaler });
     }
 
     pub fn remove(&mut self, namespace: &str, name: &str) {
         if let Some(target) = self.target_of.remove(&key(namespace, name))
-            && let Some(entries) = self.by_target.get_mut(&target)
+            && let Some(slots) = self.by_target.get_mut(&target)
         {
-            entries.retain(|entry| entry.autoscaler.name != name);
-            if entries.is_empty() {
+            slots.retain(|slot| slot.autoscaler.name != name);
+            if slots.is_empty() {
                 self.by_target.remove(&target);
             }
         }
     }
 
     pub fn find(&self, workload: Workload) -> Vec<Arc<Autoscaler>> {
-        let named = self.by_target.get(&key(workload.namespace, workload.name)).into_iter().flatten();
-        let targeting = named.filter(|entry| entry.target.resolves_to(workload.group, workload.kind));
-        targeting.map(|entry| Arc::clone(&entry.autoscaler)).collect()
+        let named = self.by_target.get(&*key(workload.namespace, workload.name)).into_iter().flatten();
+        let is_meant = |written| resolves(written, (workload.group, workload.kind));
+        let targeting = named.filter(|slot| slot.group_and_kind.split_once('/').is_some_and(is_meant));
+        targeting.map(|slot| Arc::clone(&slot.autoscaler)).collect()
     }
 
     pub fn len(&self) -> usize {

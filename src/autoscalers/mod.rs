@@ -13,6 +13,11 @@ pub fn group_of(api_version: &str) -> &str {
     api_version.split_once('/').map_or("", |(group, _)| group)
 }
 
+/// Whether a group and kind as an HPA spells them mean these. The controller also takes a kind all in lower case.
+fn resolves(written: (&str, &str), (group, kind): (&str, &str)) -> bool {
+    written.0 == group && (written.1 == kind || written.1 == kind.to_ascii_lowercase())
+}
+
 #[derive(Clone, Copy, Debug)]
 pub struct Workload<'a> {
     pub namespace: &'a str,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::group_of;
+use super::{group_of, resolves};
 use crate::policy::annotations::Problem;
 use crate::policy::{Autoscaler, Overrides};
 
@@ -57,9 +57,8 @@ impl TargetRef {
         group_of(&self.api_version)
     }
 
-    /// The controller ignores the version, and takes the kind as it is or all in lower case.
     pub fn resolves_to(&self, group: &str, kind: &str) -> bool {
-        self.group() == group && (self.kind == kind || self.kind == kind.to_ascii_lowercase())
+        resolves((self.group(), &self.kind), (group, kind))
     }
 }
 

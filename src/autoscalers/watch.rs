@@ -74,6 +74,15 @@ struct Identified {
     metadata: ObjectMeta,
 }
 
+/// Read in place, so that a page is not held twice.
+struct Listed(Option<Entry>);
+
+impl<'de> Deserialize<'de> for Listed {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        <&RawValue>::deserialize(deserializer).map(|hpa| Self(read(hpa)))
+    }
+}
+
 impl Watch<'_> {
     async fn step(&mut self, length: Duration) -> Result<()> {
         match self.version.clone() {
@@ -87,7 +96,7 @@ impl Watch<'_> {
     async fn list(&mut self) -> Result<()> {
         let mut fresh = Table::default();
         let take =
-            |page: Vec<Box<RawValue>>| page.iter().filter_map(|hpa| read(hpa)).for_each(|entry| fresh.insert(entry));
+            |page: Vec<Listed>| page.into_iter().filter_map(|listed| listed.0).for_each(|entry| fresh.insert(entry));
         self.version = Some(cluster::for_each_page(&self.client, &self.path, ListParams::default(), take).await?);
         info!(namespace = self.shard.namespace, hpas = fresh.len(), "listed the HPAs");
         // The old table is freed here, outside the lock.

@@ -7,6 +7,7 @@ use anstyle::{AnsiColor, Style};
 use anyhow::Result;
 use clap::ValueEnum;
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::cluster;
 use crate::diagnosis::{Finding, Severity};
@@ -33,9 +34,21 @@ impl Format {
 }
 
 pub fn yaml(value: &impl Serialize) -> Result<String> {
-    // Left to itself the serializer prints some active characters raw. In double quotes, JSON's escapes are YAML's.
-    let options = serde_saphyr::ser_options! { quote_all: true };
-    Ok(text::inert_json(serde_saphyr::to_string_with_options(&serde_json::to_value(value)?, options)?))
+    Ok(text::inert_json(serde_saphyr::to_string(&Escapable(&serde_json::to_value(value)?))?))
+}
+
+/// Puts text with active characters in double quotes, where JSON's escapes are YAML's too.
+struct Escapable<'a>(&'a Value);
+
+impl Serialize for Escapable<'_> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self.0 {
+            Value::String(text) if plain(text) != *text => serde_saphyr::DoubleQuoted(text).serialize(serializer),
+            Value::Array(items) => serializer.collect_seq(items.iter().map(Escapable)),
+            Value::Object(fields) => serializer.collect_map(fields.iter().map(|(key, value)| (key, Escapable(value)))),
+            other => other.serialize(serializer),
+        }
+    }
 }
 
 /// Standard output, in colour only on a terminal and without `NO_COLOR`.

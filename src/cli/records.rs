@@ -46,10 +46,12 @@ pub fn each(path: &Path, follow: bool, mut take: impl FnMut(Run) -> Result<()>) 
         .with_context(|| format!("cannot read {name}"))?
         > 0
     {
-        match log::parse(&String::from_utf8_lossy(&line)) {
-            Ok(Some(record)) => take(Arc::new(record).into())?,
-            Ok(None) => {}
-            Err(error) => output::note(format_args!("warning: {name}:{number}: skipped a record: {error}")),
+        for part in String::from_utf8_lossy(&line).split('\r') {
+            match log::parse(part) {
+                Ok(Some(record)) => take(Arc::new(record).into())?,
+                Ok(None) => {}
+                Err(error) => output::note(format_args!("warning: {name}:{number}: skipped a record: {error}")),
+            }
         }
         number += u64::from(line.ends_with(b"\n"));
         line.clear();

@@ -25,6 +25,7 @@ fn prefixes_noise_overlaps_and_encodings_change_nothing() -> Result<()> {
     for variant in [
         each_line("[pod/hpa-guard-7c9/hpa-guard] 2026-03-03T09:00:00.000000000Z ", "\n"),
         each_line("{\"level\":\"INFO\",\"message\":\"serving\"}\nFound 2 pods {\n", "\r\n\n"),
+        each_line("", "\r"),
         [LOG, LOG].concat().into_bytes(),
         LOG.lines().rev().collect::<Vec<_>>().join("\n").into_bytes(),
         [b"\xef\xbb\xbf\xff\n", LOG.as_bytes()].concat(),
@@ -41,6 +42,16 @@ fn a_cut_line_is_named_and_costs_no_other() -> Result<()> {
     let output = offline("audit -f - -o json", format!("{}\n{LOG}", &LOG[..200]))?.ok()?;
     assert_has(&output.stderr, &["standard input:1: skipped a record"]);
     assert_eq!(column(&output.json()?, "action"), ["held", "passed"]);
+    Ok(())
+}
+
+#[test]
+fn yaml_keeps_any_name_exact_and_inert() -> Result<()> {
+    for user in ["a\u{202e}b", "a\u{9b}b", "a\nb", "off", "007", "null", "a: #b"] {
+        let shown = offline("audit -f - -o yaml", LOG.replace("\"admin\"", &json!(user).to_string()))?.ok()?.stdout;
+        assert_eq!(serde_saphyr::from_str::<serde_json::Value>(&shown)?[1]["user"], user);
+        assert!(shown.is_ascii(), "{shown}");
+    }
     Ok(())
 }
 

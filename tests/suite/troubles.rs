@@ -72,6 +72,7 @@ async fn a_forgotten_second_hpa_no_longer_flips_the_count() -> Result<()> {
     let mut counts = Counts::watch(&lab.api, &web).await?;
     outlast_refusals(&lab).await?;
     assert_eq!(counts.seen()?, [10]);
+    println!("{}", lab.hpa_guard("doctor").await?.stdout);
     let both = ["forgotten (1..5)", "raised (10..50)"];
     assert_has(lab.kubectl("describe hpa/forgotten").await?.stdout, &both);
     let findings = lab.hpa_guard("doctor -o json").await?.json()?;

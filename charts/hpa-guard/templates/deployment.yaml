@@ -28,6 +28,7 @@ spec:
       {{- include "hpa-guard.marks" (dict "root" . "labels" .Values.podLabels "annotations" .Values.podAnnotations) | nindent 6 }}
     spec:
       serviceAccountName: {{ $name }}
+      # A Service named hpa-guard would set HPA_GUARD_PORT to a URL.
       enableServiceLinks: false
       # The delay, then up to 5 s to drain and 10 s to flush.
       terminationGracePeriodSeconds: {{ add 25 (trimSuffix "s" .Values.shutdownDelay | atoi) }}
