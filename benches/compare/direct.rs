@@ -7,16 +7,16 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use crate::report::Target::{AtLeast, AtMost};
 use crate::report::{Report, mebibytes, median};
-use crate::stage::{Stage, USUAL_SIZE};
+use crate::stage::{IDLE, Stage, USUAL_SIZE};
 use crate::wrk::Load;
 
 const CONNECTIONS: usize = 16;
 
-fn load(address: SocketAddr, review: &str, expected: String) -> Load {
+fn load(address: SocketAddr, route: &str, review: &str, expected: String) -> Load {
     let headers = vec!["Content-Type: application/json".to_owned()];
     Load {
         method: "POST",
-        url: format!("https://{address}/mutate"),
+        url: format!("https://{address}/{route}"),
         headers,
         exchanges: vec![(review.to_owned(), expected)],
     }
@@ -27,6 +27,7 @@ fn on_guard(stage: &Stage, review: &str) -> Load {
     let start = r#"[{"op":"add","path":"/spec/replicas","value":3},"#;
     load(
         stage.replica().address,
+        "mutate",
         review,
         format!("\"patch\":\"{}", BASE64_STANDARD.encode(&start[..start.len() / 3 * 3])),
     )
@@ -34,7 +35,8 @@ fn on_guard(stage: &Stage, review: &str) -> Load {
 
 pub async fn throughput(stage: &Stage, rounds: usize, report: &mut Report) -> Result<()> {
     let review = stage.capture_review(USUAL_SIZE).await?;
-    let (guard, idle) = (on_guard(stage, &review), load(stage.idle_webhook, &review, "\"allowed\":true".to_owned()));
+    let (guard, idle) =
+        (on_guard(stage, &review), load(stage.idle_webhook, IDLE, &review, "\"allowed\":true".to_owned()));
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
     for _ in 0..rounds {
         ours.push(guard.rate(&stage.lab, CONNECTIONS, 2).await?);

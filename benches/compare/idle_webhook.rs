@@ -22,12 +22,18 @@ pub async fn serve(address: SocketAddr) -> Result<()> {
     let capture = async |review: Bytes| {
         std::fs::write(CAPTURED, &review).map(|()| allow(&review, "")).map_err(|error| error.to_string())
     };
-    // Shows what any patch costs the API server, whoever computes it.
-    let patch = BASE64_STANDARD.encode(r#"[{"op":"add","path":"/spec/replicas","value":3}]"#);
-    let patch = format!(r#","patchType":"JSONPatch","patch":"{patch}""#);
+    // These show what the API server spends on a patch, whoever computes it.
+    let patching = |operations: &[&str]| {
+        let patch = BASE64_STANDARD.encode(format!("[{}]", operations.join(",")));
+        let more = format!(r#","patchType":"JSONPatch","patch":"{patch}""#);
+        post(async move |review: Bytes| allow(&review, &more))
+    };
+    let count = r#"{"op":"add","path":"/spec/replicas","value":3}"#;
+    let owner = r#"{"op":"remove","path":"/metadata/managedFields/0/fieldsV1/f:spec/f:replicas"}"#;
     let router = Router::new()
-        .route("/patch", post(async move |review: Bytes| allow(&review, &patch)))
-        .route("/mutate", post(async |review: Bytes| allow(&review, "")))
+        .route("/idle", post(async |review: Bytes| allow(&review, "")))
+        .route("/fixed-count", patching(&[count]))
+        .route("/fixed-patch", patching(&[count, owner]))
         .route("/capture", post(capture));
     let listener = tokio::net::TcpListener::bind(address).await?;
     lab::network::serve_https(listener, identity.acceptor()?, router.layer(DefaultBodyLimit::disable())).await
@@ -37,8 +43,7 @@ fn allow(review: &[u8], more: &str) -> impl IntoResponse + use<> {
     // The API server writes the request's uid first.
     let start = String::from_utf8_lossy(&review[..review.len().min(160)]);
     let uid = start.split("\"uid\":\"").nth(1).and_then(|rest| rest.split('"').next()).unwrap_or_default();
-    let answer = format!(
-        r#"{{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":{{"uid":"{uid}","allowed":true{more}}}}}"#
-    );
+    let response = format!(r#"{{"uid":"{uid}","allowed":true{more}}}"#);
+    let answer = format!(r#"{{"apiVersion":"admission.k8s.io/v1","kind":"AdmissionReview","response":{response}}}"#);
     ([(CONTENT_TYPE, "application/json")], answer)
 }

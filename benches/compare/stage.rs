@@ -16,6 +16,7 @@ use crate::idle_webhook::{CAPTURED, CERTIFICATE, KEY};
 pub const GUARDED: &str = lab::NAMESPACE;
 pub const CROWDED: &str = "crowded";
 pub const IDLE: &str = "idle";
+pub const FIXED_COUNT: &str = "fixed-count";
 pub const FIXED_PATCH: &str = "fixed-patch";
 const CAPTURE: &str = "capture";
 pub const HPAS: &str = "/apis/autoscaling/v2/horizontalpodautoscalers";
@@ -47,15 +48,31 @@ pub fn hpa(namespace: &str, name: &str) -> Value {
 pub async fn create_hpa(api: &Api, hpa: &Value) -> Result<()> {
     let condition = |kind, status, reason| {
         let message = "the HPA was able to successfully calculate a replica count from cpu resource utilization";
-        json!({"type": kind, "status": status, "reason": reason, "message": message, "lastTransitionTime": "2030-01-01T00:00:00Z"})
+        json!({
+            "type": kind,
+            "status": status,
+            "reason": reason,
+            "message": message,
+            "lastTransitionTime": "2030-01-01T00:00:00Z",
+        })
     };
-    let metric = |name| json!({"type": "Resource", "resource": {"name": name, "current": {"averageUtilization": 50, "averageValue": "50m"}}});
+    let metric = |name| {
+        json!({
+            "type": "Resource",
+            "resource": {"name": name, "current": {"averageUtilization": 50, "averageValue": "50m"}},
+        })
+    };
     let conditions = [
         condition("AbleToScale", "True", "ReadyForNewScale"),
         condition("ScalingActive", "True", "ValidMetricFound"),
         condition("ScalingLimited", "False", "DesiredWithinRange"),
     ];
-    let status = json!({"currentReplicas": 3, "desiredReplicas": 3, "currentMetrics": [metric("cpu"), metric("memory")], "conditions": conditions});
+    let status = json!({
+        "currentReplicas": 3,
+        "desiredReplicas": 3,
+        "currentMetrics": [metric("cpu"), metric("memory")],
+        "conditions": conditions,
+    });
     api.create(hpa).await?;
     api.merge(hpa, "/status?fieldManager=kube-controller-manager", &json!({"status": status})).await?.ok().map(drop)
 }
@@ -96,9 +113,9 @@ impl Stage {
     async fn register_idle_webhook(&self) -> Result<()> {
         let guards = self.lab.api.read(&self.lab.guard().webhooks()).await?["webhooks"][0].take();
         let mut webhooks = Vec::new();
-        for (namespace, path) in [(IDLE, "/mutate"), (FIXED_PATCH, "/patch"), (CAPTURE, "/capture")] {
+        for namespace in [IDLE, FIXED_COUNT, FIXED_PATCH, CAPTURE] {
             self.add_unguarded_namespace(namespace).await?;
-            let service = json!({"namespace": GUARDED, "name": IDLE, "port": 9443, "path": path});
+            let service = json!({"namespace": GUARDED, "name": IDLE, "port": 9443, "path": format!("/{namespace}")});
             webhooks.push(guards.with(json!({
                 "name": format!("{namespace}.bench.example"),
                 "failurePolicy": "Fail",

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use crate::report::Target::{self, AtLeast, AtMost};
 use crate::report::{Report, median, percentile};
-use crate::stage::{CROWDED, FIXED_PATCH, GUARDED, IDLE, Stage, USUAL_SIZE, manifest};
+use crate::stage::{CROWDED, FIXED_COUNT, FIXED_PATCH, GUARDED, IDLE, Stage, USUAL_SIZE, manifest};
 use crate::wrk::Load;
 
 const UNGUARDED: &str = "unguarded";
@@ -40,7 +40,8 @@ async fn add_policy(stage: &Stage) -> Result<()> {
         json!([{"key": "kubernetes.io/metadata.name", "operator": "In", "values": POLICIES.map(|(name, _)| name)}]);
     let rule =
         json!({"apiGroups": ["apps"], "apiVersions": ["v1"], "operations": ["UPDATE"], "resources": ["deployments"]});
-    let condition = "params.spec.scaleTargetRef.name == object.metadata.name && params.spec.scaleTargetRef.kind == 'Deployment' \
+    let condition = "params.spec.scaleTargetRef.name == object.metadata.name \
+                     && params.spec.scaleTargetRef.kind == 'Deployment' \
                      && object.spec.replicas != oldObject.spec.replicas";
     let patch = "[JSONPatch{op: 'add', path: '/spec/replicas', value: oldObject.spec.replicas}]";
     let policy = object("MutatingAdmissionPolicy").with_spec(json!({
@@ -71,9 +72,14 @@ async fn calls(stage: &Stage, webhook: &str) -> Result<f64> {
 pub async fn latency(stage: &Stage, rounds: usize, report: &mut Report) -> Result<()> {
     stage.add_unguarded_namespace(UNGUARDED).await?;
     let mut contenders = Vec::new();
-    for (namespace, kept) in
-        [(UNGUARDED, None), (IDLE, None), (FIXED_PATCH, Some(3)), (GUARDED, Some(3)), (CROWDED, Some(3))]
-    {
+    for (namespace, kept) in [
+        (UNGUARDED, None),
+        (IDLE, None),
+        (FIXED_COUNT, Some(3)),
+        (FIXED_PATCH, Some(3)),
+        (GUARDED, Some(3)),
+        (CROWDED, Some(3)),
+    ] {
         stage.add_workload(namespace, USUAL_SIZE).await?;
         contenders.push((namespace, applies(stage, namespace, [1, 2], kept)?));
     }
@@ -103,6 +109,7 @@ pub async fn latency(stage: &Stage, rounds: usize, report: &mut Report) -> Resul
     };
     compare("Held write, median, over the do-nothing webhook's", [GUARDED, IDLE], 50, AtMost(1.10));
     compare("Held write, p99, over the do-nothing webhook's", [GUARDED, IDLE], 99, AtMost(1.25));
+    compare("A fixed count, median, over the do-nothing webhook's", [FIXED_COUNT, IDLE], 50, Target::None);
     compare("A fixed patch, median, over the do-nothing webhook's", [FIXED_PATCH, IDLE], 50, Target::None);
     compare("A fixed patch, p99, over the do-nothing webhook's", [FIXED_PATCH, IDLE], 99, Target::None);
     compare("Held write with 10,000 HPAs in the namespace, over one", [CROWDED, GUARDED], 50, AtMost(1.05));

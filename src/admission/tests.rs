@@ -53,7 +53,13 @@ fn random_owners(rng: &mut Rng, path: &[&str]) -> Value {
             json_patch::merge(&mut fields, &nest(&keys, json!({})));
         }
         if rng.u8(..3) == 0 && fields != json!({}) {
-            entries.push(json!({"manager": manager, "operation": operation, "apiVersion": "v1", "fieldsType": "FieldsV1", "fieldsV1": fields}));
+            entries.push(json!({
+                "manager": manager,
+                "operation": operation,
+                "apiVersion": "v1",
+                "fieldsType": "FieldsV1",
+                "fieldsV1": fields,
+            }));
         }
     }
     rng.shuffle(&mut entries);

@@ -63,8 +63,8 @@ fn notes(workload: &str, runs: &[&Run]) -> Vec<String> {
     if let Some(run) = held_updates.max_by_key(|run| run.count).filter(|run| run.count >= LOOP_REPEATS) {
         let seconds = run.last_seen.duration_since(run.first_seen).as_secs().unsigned_abs().max(1);
         notes.push(format!(
-            "repeated the same held update of {workload} {} times in {}; if it is an operator that waits to see its own count, it is \
-             stuck in its loop and skips its later steps",
+            "repeated the same held update of {workload} {} times in {}; if it is an operator that waits to see its \
+             own count, it is stuck in its loop and skips its later steps",
             run.count,
             humantime::format_duration(std::time::Duration::from_secs(seconds)),
         ));
@@ -72,8 +72,8 @@ fn notes(workload: &str, runs: &[&Run]) -> Vec<String> {
     let lowers = |run: &&&Run| run.record.write == Via::Scale && run.record.result < run.record.live;
     if let count @ 1.. = runs.iter().filter(lowers).map(|run| run.count).sum::<u64>() {
         notes.push(format!(
-            "lowered the count of {workload} through /scale {}, which the guard lets pass; if it should not, annotate the HPA with \
-             hpa-guard.io/scale-writes=keep",
+            "lowered the count of {workload} through /scale {}, which the guard lets pass; if it should not, \
+             annotate the HPA with hpa-guard.io/scale-writes=keep",
             text::counted(count, "time", "times"),
         ));
     }
@@ -88,7 +88,8 @@ fn fix(writer: &Writer) -> &'static str {
     } else if is(&["keda"]) {
         "This is KEDA scaling to and from zero, as it should. Add its user to trustedUsers to stop the records."
     } else if is(&["argocd"]) {
-        "Remove spec.replicas from the manifest in Git, or list /spec/replicas under ignoreDifferences with RespectIgnoreDifferences=true."
+        "Remove spec.replicas from the manifest in Git, or list /spec/replicas under ignoreDifferences with \
+         RespectIgnoreDifferences=true."
     } else if is(&["kustomize-controller"]) {
         "Remove spec.replicas from the manifest in Git, or drop it with a patch in the Flux Kustomization."
     } else if is(&["helm"]) {
@@ -98,6 +99,7 @@ fn fix(writer: &Writer) -> &'static str {
     } else if manager.starts_with("kubectl") || !writer.user.starts_with("system:serviceaccount:") {
         "Remove spec.replicas from the manifest. To change capacity, change the HPA's range or use hpa-guard freeze."
     } else {
-        "Unset the count in the operator's custom resource, or aim the HPA at that resource. If it must set the count, trust its user."
+        "Unset the count in the operator's custom resource, or aim the HPA at that resource. If it must set the \
+         count, trust its user."
     }
 }

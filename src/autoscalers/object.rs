@@ -150,6 +150,16 @@ mod tests {
     }
 
     #[test]
+    fn an_hpa_is_kedas_by_its_owner() {
+        for (api_version, expected) in [("keda.sh/v1alpha1", true), ("other.example/v1", false)] {
+            let owner = json!({"apiVersion": api_version, "kind": "ScaledObject", "name": "web"});
+            let spec = json!({"scaleTargetRef": {"kind": "Deployment", "name": "web"}, "maxReplicas": 5});
+            let hpa = HpaObject::deserialize(json!({"metadata": {"ownerReferences": [owner]}, "spec": spec})).unwrap();
+            assert_eq!(hpa.into_entry().0.autoscaler.keda, expected);
+        }
+    }
+
+    #[test]
     fn a_target_resolves_exactly_as_in_the_controller() {
         for (api_version, kind, expected) in [
             ("apps/v99", "Deployment", true),

@@ -264,7 +264,8 @@ impl Format {
 }
 
 const TABLE_HEADER: &str = "LAST SEEN,NAMESPACE,WORKLOAD,USER,MANAGER,LIVE,ASKED,RESULT,ACTION,REASON,COUNT";
-const CSV_HEADER: &str = "firstSeen,lastSeen,namespace,kind,name,hpas,user,fieldManager,write,live,asked,result,action,reason,mode,count,message";
+const CSV_HEADER: &str = "firstSeen,lastSeen,namespace,kind,name,hpas,user,fieldManager,write,\
+                          live,asked,result,action,reason,mode,count,message";
 
 fn headed(header: &str, rows: impl IntoIterator<Item = Vec<String>>) -> impl Iterator<Item = Vec<String>> {
     std::iter::once(header.split(',').map(String::from).collect()).chain(rows)

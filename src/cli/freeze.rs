@@ -73,8 +73,11 @@ impl Freeze {
             subject.scale_to(count).await
         };
         if let Err(error) = held.await {
-            let previous = |hpa: &Hpa, key| hpa.metadata.annotations.get(key).cloned();
-            let undone = subject.annotate(|hpa| json!({FROZEN_REPLICAS: previous(hpa, FROZEN_REPLICAS), FROZEN_UNTIL: previous(hpa, FROZEN_UNTIL)})).await;
+            let previous = |hpa: &Hpa| {
+                let had = |key| hpa.metadata.annotations.get(key);
+                json!({FROZEN_REPLICAS: had(FROZEN_REPLICAS), FROZEN_UNTIL: had(FROZEN_UNTIL)})
+            };
+            let undone = subject.annotate(previous).await;
             let outcome = if undone.is_ok() { "is left as it was" } else { "may still carry the freeze's annotations" };
             return Err(error.context(format!("the freeze failed, and {} {outcome}", subject.name)));
         }
@@ -90,7 +93,8 @@ impl Freeze {
         }
         if count == 0 && until.is_some() {
             output::note(
-                "warning: when --for runs out the workload stays at 0, since expiry wakes nothing; run hpa-guard unfreeze",
+                "warning: when --for runs out the workload stays at 0, since expiry wakes nothing; run hpa-guard \
+                 unfreeze",
             );
         }
         Page::new().line(format_args!(
@@ -159,7 +163,8 @@ impl Subject {
         let mode = self.hpas.iter().map(|hpa| hpa.overrides().0.mode.unwrap_or(pulse.mode)).min().unwrap_or(pulse.mode);
         ensure!(
             mode == Mode::Enforce,
-            "the guard is not enforcing for {} (mode {}), so nothing would hold a freeze; annotate the HPA with hpa-guard.io/mode=enforce",
+            "the guard is not enforcing for {} (mode {}), so nothing would hold a freeze; annotate the HPA with \
+             hpa-guard.io/mode=enforce",
             self.name,
             mode.as_str()
         );

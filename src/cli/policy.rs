@@ -26,13 +26,15 @@ pub struct Options {
     #[arg(long, env = "HPA_GUARD_TRUSTED_GROUPS", value_delimiter = ',', value_name = "GROUPS")]
     trusted_groups: Vec<String>,
     /// The HPA controller's user names, which are trusted too
-    #[arg(long, env = "HPA_GUARD_AUTOSCALER_USERS", value_delimiter = ',', value_name = "USERS", default_values_t = Settings::default().autoscaler_users)]
+    #[arg(long, env = "HPA_GUARD_AUTOSCALER_USERS", value_delimiter = ',', value_name = "USERS")]
+    #[arg(default_values_t = Settings::default().autoscaler_users)]
     autoscaler_users: Vec<String>,
     /// Leave the count unowned, so that an unforced server-side apply does not conflict
     #[arg(long, env = "HPA_GUARD_RELEASE_OWNERSHIP", action = ArgAction::Set, default_value_t = true)]
     release_ownership: bool,
     /// Field managers for which the HPA stays the owner of the count
-    #[arg(long, env = "HPA_GUARD_KEEP_MANAGERS", value_delimiter = ',', value_name = "MANAGERS", default_values_t = Settings::default().keep_managers)]
+    #[arg(long, env = "HPA_GUARD_KEEP_MANAGERS", value_delimiter = ',', value_name = "MANAGERS")]
+    #[arg(default_values_t = Settings::default().keep_managers)]
     keep_managers: Vec<String>,
     /// More kinds to guard, such as rollouts.argoproj.io:Rollout:.spec.replicas
     #[arg(long, env = "HPA_GUARD_EXTRA_KINDS", value_delimiter = ',', value_name = "RESOURCE.GROUP:KIND:PATH")]

@@ -243,7 +243,8 @@ fn apply_conflict(hpa: &Hpa, workload: &Workload) -> Option<Finding> {
         "{} owns the count of {} {}, so an unforced apply by {} that sets a count fails with a conflict",
         owner.name, workload.kind, workload.name, applier.name
     );
-    let fix = "--force-conflicts  # add it to one helm upgrade or kubectl apply --server-side; the guard then leaves the field unowned";
+    let fix = "--force-conflicts  # add it to one helm upgrade or kubectl apply --server-side; the guard then \
+               leaves the field unowned";
     Some(Finding::on(hpa, Code::ApplyConflict, Warning, message, fix.to_owned()))
 }
 

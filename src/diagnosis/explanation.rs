@@ -241,7 +241,10 @@ fn assumptions(input: &Input) -> Vec<String> {
     if spec.metrics.iter().any(|metric| metric.name == "cpu") {
         let [initialization, delay] =
             [warm_up.initialization, warm_up.readiness_delay].map(|span| format_duration(span.unsigned_abs()));
-        assumed.push(format!("a CPU warm-up of {initialization} (--cpu-initialization-period) and {delay} to get ready (--initial-readiness-delay)"));
+        assumed.push(format!(
+            "a CPU warm-up of {initialization} (--cpu-initialization-period) and {delay} to get \
+                              ready (--initial-readiness-delay)"
+        ));
     }
     assumed.push("no earlier proposals or steps but those that the HPA's conditions report".to_owned());
     assumed

@@ -85,7 +85,8 @@ impl Need<'_> {
         let (Workload { kind, name, .. }, resource) = (self.workload, self.resource);
         let noun = if container.is_sidecar() { "sidecar container" } else { "container" };
         let message = format!(
-            "{noun} {} of {kind} {name} has no {resource} request, so the HPA cannot compute {resource} utilization and shows <unknown>",
+            "{noun} {} of {kind} {name} has no {resource} request, so the HPA cannot compute {resource} utilization \
+             and shows <unknown>",
             container.name
         );
         self.finding(Code::MissingRequest, message, self.add_request(container))
@@ -94,7 +95,8 @@ impl Need<'_> {
     fn in_pod(&self, container: &Container, pod: &Pod) -> Finding {
         let (name, resource) = (&container.name, self.resource);
         let message = format!(
-            "container {name} of pod {} has no {resource} request; one such pod, even a failed one, makes {resource} utilization <unknown>",
+            "container {name} of pod {} has no {resource} request; one such pod, even a failed one, makes \
+             {resource} utilization <unknown>",
             pod.metadata.name
         );
         let is_declared = self

@@ -33,7 +33,10 @@ pub async fn probe(client: &Client, namespace: &str, hpa: Option<&str>) -> Resul
         hpas.patch(name, &PatchParams::default().dry_run(), &Patch::Merge(object))?
     } else {
         object["metadata"]["generateName"] = json!("hpa-guard-probe-");
-        object["spec"] = json!({"maxReplicas": 1, "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "probe"}});
+        object["spec"] = json!({
+            "maxReplicas": 1,
+            "scaleTargetRef": {"apiVersion": "apps/v1", "kind": "Deployment", "name": "probe"},
+        });
         hpas.create(&PostParams { dry_run: true, field_manager: None }, object.to_string().into())?
     };
 

@@ -98,7 +98,8 @@ pub async fn run(config: Config, stdout: NonBlocking) -> Result<()> {
             chores.spawn(resource::prune_forever(client.clone(), shard.namespace.clone(), retention));
         }
     }
-    info!(version = env!("CARGO_PKG_VERSION"), address = %config.admission_address, mode = app.guard.settings.mode.as_str(), "serving");
+    let mode = app.guard.settings.mode.as_str();
+    info!(version = env!("CARGO_PKG_VERSION"), address = %config.admission_address, mode, "serving");
 
     tokio::select! {
         _ = terminate.recv() => {}

@@ -70,7 +70,15 @@ async fn a_held_write_reaches_every_destination_and_a_dry_run_none() -> Result<(
     assert!(took < Duration::from_secs(2), "{took:?}");
     let record = guard.records().remove(0);
     assert_eq!((guard.records().len(), annotations()?), (1, vec![record.clone()]));
-    let expected = json!({"user": OPERATOR_USER, "fieldManager": "backstage-controller", "hpas": ["web"], "live": 3, "asked": 1, "result": 3, "write": "workload"});
+    let expected = json!({
+        "user": OPERATOR_USER,
+        "fieldManager": "backstage-controller",
+        "hpas": ["web"],
+        "live": 3,
+        "asked": 1,
+        "result": 3,
+        "write": "workload",
+    });
     assert_eq!(record, record.with(expected));
     let stored = lab.api.read(&ledger()).await?;
     let run =

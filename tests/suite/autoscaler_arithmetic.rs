@@ -93,11 +93,17 @@ fn random_metric(rng: &mut Rng, name: &str) -> Value {
     let service = json!({"apiVersion": "v1", "kind": "Service", "name": "front"});
     match rng.u8(..8) {
         0 => {
-            json!({"type": "ContainerResource", "containerResource": {"name": resource, "container": "a", "target": either}})
+            json!({
+                "type": "ContainerResource",
+                "containerResource": {"name": resource, "container": "a", "target": either},
+            })
         }
         1 => json!({"type": "Pods", "pods": {"metric": {"name": format!("{name}-each")}, "target": average}}),
         2 => {
-            json!({"type": "Object", "object": {"metric": {"name": format!("{name}-object")}, "describedObject": service, "target": total}})
+            json!({
+                "type": "Object",
+                "object": {"metric": {"name": format!("{name}-object")}, "describedObject": service, "target": total},
+            })
         }
         3 => json!({"type": "External", "external": {"metric": {"name": format!("{name}-series")}, "target": total}}),
         _ => json!({"type": "Resource", "resource": {"name": resource, "target": either}}),
@@ -128,7 +134,11 @@ fn random_case(seed: u64) -> Case {
         (state, rng.choice([500, 1000, 1000, 1000]).unwrap(), (rng.u8(..8) > 0).then(|| level + rng.i64(-90..90)))
     });
     let pods = pods.collect();
-    let helper = |restart: Option<&str>, cpu: Option<&str>| json!({"initContainers": [{"name": "helper", "image": "app:1", "restartPolicy": restart, "resources": {"requests": json!({"memory": "1"}).with(json!({"cpu": cpu}))}}]});
+    let helper = |restart: Option<&str>, cpu: Option<&str>| {
+        let resources = json!({"requests": {"memory": "1"}}).with(json!({"requests": {"cpu": cpu}}));
+        let helper = json!({"name": "helper", "image": "app:1", "restartPolicy": restart, "resources": resources});
+        json!({"initContainers": [helper]})
+    };
     let pod_spec = match rng.u8(..16) {
         0 => helper(Some("Always"), None),
         1 => helper(Some("Always"), Some("300m")),
@@ -138,7 +148,12 @@ fn random_case(seed: u64) -> Case {
     };
     let metrics: Vec<_> = (0..rng.choice([1, 1, 2, 3]).unwrap()).map(|_| random_metric(rng, &name)).collect();
     let behavior = rng.bool().then(|| json!({"scaleUp": random_rules(rng), "scaleDown": random_rules(rng)}));
-    let hpa_spec = json!({"metrics": metrics, "behavior": behavior, "minReplicas": rng.choice([1, 1, 1, 3]), "maxReplicas": rng.choice([6, 30, 30])});
+    let hpa_spec = json!({
+        "metrics": metrics,
+        "behavior": behavior,
+        "minReplicas": rng.choice([1, 1, 1, 3]),
+        "maxReplicas": rng.choice([6, 30, 30]),
+    });
     Case { name, current, pods, pod_spec, hpa_spec, total: rng.i64(500..5000), expected: None }
 }
 
@@ -152,7 +167,14 @@ impl Case {
         lab.api.merge(&target, "/status", &json!({"status": {"replicas": existing.max(1)}})).await?.ok()?;
         lab.api.create(&hpa(name, &target, 1, 100).with_spec(self.hpa_spec.clone()).in_namespace(namespace)).await?;
 
-        let value = |object: &str, amount: i64| json!({"describedObject": {"name": object}, "metric": {"name": "m"}, "timestamp": now, "value": format!("{amount}m")});
+        let value = |object: &str, amount: i64| {
+            json!({
+                "describedObject": {"name": object},
+                "metric": {"name": "m"},
+                "timestamp": now,
+                "value": format!("{amount}m"),
+            })
+        };
         let (mut samples, mut values) = (Vec::new(), Vec::new());
         for (number, &(state, request, usage)) in self.pods.iter().enumerate() {
             let pod = format!("{name}-{number}");

@@ -114,7 +114,8 @@ async fn the_cert_manager_mode_serves_what_is_issued() -> Result<()> {
         define(&lab, "cert-manager.io", kind, json!({})).await?;
     }
     let install = format!(
-        "install hpa-guard '{CHART}' -n hpa-guard --create-namespace --set statusPort=28080 -f '{ROOT}/certs/cert-manager.yaml'"
+        "install hpa-guard '{CHART}' -n hpa-guard --create-namespace --set statusPort=28080 -f \
+         '{ROOT}/certs/cert-manager.yaml'"
     );
     lab.helm(Helm::V4, &install).await?.ok()?;
     let (guard, authority) = (lab.guard(), Authority::new()?);

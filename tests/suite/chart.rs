@@ -113,10 +113,13 @@ async fn the_pod_is_restricted_its_rights_are_narrow_and_platform_values_are_val
     }
     let on = json!({"enabled": true});
     let values = json!({
-        "fullnameOverride": "second", "hostNetwork": true, "port": 9443, "disableAksEnforcer": true, "priorityClassName": "high", "tls": {"mode": "cert-manager"},
-        "imagePullSecrets": [{"name": "registry"}], "tolerations": [{"operator": "Exists"}], "image": {"digest": "sha256:00"},
+        "fullnameOverride": "second", "hostNetwork": true, "port": 9443, "disableAksEnforcer": true,
+        "priorityClassName": "high", "tls": {"mode": "cert-manager"},
+        "imagePullSecrets": [{"name": "registry"}], "tolerations": [{"operator": "Exists"}],
+        "image": {"digest": "sha256:00"},
         "commonLabels": {"team": "platform"}, "commonAnnotations": {"owner": "a: b"}, "podAnnotations": {"mesh": "off"},
-        "networkPolicy": {"enabled": true, "metricsFrom": [{"podSelector": {}}]}, "serviceMonitor": on, "alerts": on, "dashboard": on,
+        "networkPolicy": {"enabled": true, "metricsFrom": [{"podSelector": {}}]},
+        "serviceMonitor": on, "alerts": on, "dashboard": on,
     });
     let rendered =
         render(Helm::V4, &format!("-f {}", lab.file("values.json", values.to_string())?)).await?.ok()?.stdout;
@@ -128,7 +131,15 @@ async fn the_pod_is_restricted_its_rights_are_narrow_and_platform_values_are_val
     let of_kind = |kind: &str| items(&accepted, "/items").iter().find(|object| object["kind"] == kind).unwrap();
     assert!(items(&accepted, "/items").iter().all(|object| text(object, "/metadata/labels/team") == "platform"));
     let pod = &of_kind("Deployment")["spec"]["template"]["spec"];
-    assert_eq!(*pod, pod.with(json!({"hostNetwork": true, "priorityClassName": "high", "imagePullSecrets": values["imagePullSecrets"], "securityContext": {"runAsUser": null}})));
+    assert_eq!(
+        *pod,
+        pod.with(json!({
+            "hostNetwork": true,
+            "priorityClassName": "high",
+            "imagePullSecrets": values["imagePullSecrets"],
+            "securityContext": {"runAsUser": null},
+        }))
+    );
     assert_eq!(
         of_kind("MutatingWebhookConfiguration")["metadata"]["annotations"]["admissions.enforcer/disabled"],
         "true"

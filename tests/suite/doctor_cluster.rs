@@ -68,7 +68,8 @@ async fn five_thousand_hpas_take_a_request_a_page_and_a_missing_permission_is_na
     let refused = lab.hpa_guard("doctor --kubeconfig guest.kubeconfig").await?;
     assert_eq!(refused.status, Some(2));
     assert_has(refused.stderr, &["cannot list resource \"horizontalpodautoscalers\""]);
-    let rules = json!([{"apiGroups": ["autoscaling", "apps"], "resources": ["horizontalpodautoscalers", "deployments"], "verbs": ["list"]}]);
+    let resources = ["horizontalpodautoscalers", "deployments"];
+    let rules = json!([{"apiGroups": ["autoscaling", "apps"], "resources": resources, "verbs": ["list"]}]);
     let binding = json!({"roleRef": {"kind": "Role", "name": "some"}, "subjects": [{"kind": "User", "name": "guest"}]});
     let rbac = |kind| named("rbac.authorization.k8s.io/v1", kind, "some");
     lab.api.create_all([rbac("Role").with(json!({"rules": rules})), rbac("RoleBinding").with(binding)]).await?;

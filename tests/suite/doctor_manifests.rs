@@ -61,7 +61,11 @@ fn ordinary_variants_give_the_same_findings() -> Result<()> {
 #[test]
 fn every_version_of_the_hpa_is_read() -> Result<()> {
     let [current, web] = web(&json!({"containers": [{"name": "app", "resources": {"requests": {"memory": "1Mi"}}}]}));
-    let beta1 = |resource| json!({"metrics": [{"type": "Resource", "resource": {"name": resource, "targetAverageUtilization": 50}}]});
+    let beta1 = |resource| {
+        json!({
+            "metrics": [{"type": "Resource", "resource": {"name": resource, "targetAverageUtilization": 50}}],
+        })
+    };
     for (version, spec, expected) in [
         ("v1", json!({"metrics": null, "targetCPUUtilizationPercentage": 50}), &["missing-request"][..]),
         ("v1", json!({"metrics": null}), &["missing-request"]),

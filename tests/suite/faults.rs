@@ -114,7 +114,8 @@ async fn a_dead_or_hung_guard_fails_no_write_and_stops_no_autoscaling() -> Resul
         let overwrites = counts.seen()?.iter().filter(|&&count| count == 1).count();
         let Tally { writes, failures, .. } = std::mem::take(&mut *busy.0.lock());
         println!(
-            "{fault} for {down:.1?}: {writes} writes, {} failed, {overwrites} overwrites, protected again after {back:.1?}",
+            "{fault} for {down:.1?}: {writes} writes, {} failed, {overwrites} overwrites, protected again after \
+             {back:.1?}",
             failures.len()
         );
         assert!(failures.is_empty() && back < Duration::from_secs(5), "{fault}: {failures:?} {back:?}");
@@ -193,7 +194,9 @@ async fn an_expired_watch_is_replaced_by_a_new_list() -> Result<()> {
     // A restarted API server no longer has the changes that the guard missed.
     guard.cut_off(true);
     lab.api.delete(&content_hpa(&old)).await?;
-    lab.api.create_all([new.clone(), content_hpa(&new)]).await?;
+    lab.api.create(&content_hpa(&new)).await?;
+    // Last, so that the guard is behind even if the HPA's events reach it late.
+    lab.api.create(&new).await?;
     lab.control_plane.kill_api_server().await?;
     lab.control_plane.start_api_server().await?;
     guard.cut_off(false);

@@ -15,7 +15,12 @@ pub async fn define(lab: &Lab, group: &str, kind: &str, subresources: Value) -> 
     let schema = json!({"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": true}});
     let version =
         json!({"name": "v1", "served": true, "storage": true, "schema": schema, "subresources": subresources});
-    let spec = json!({"group": group, "scope": "Namespaced", "names": {"kind": kind, "plural": plural}, "versions": [version]});
+    let spec = json!({
+        "group": group,
+        "scope": "Namespaced",
+        "names": {"kind": kind, "plural": plural},
+        "versions": [version],
+    });
     lab.api
         .create(
             &cluster_scoped("apiextensions.k8s.io/v1", "CustomResourceDefinition", &format!("{plural}.{group}"))
@@ -52,7 +57,11 @@ async fn the_built_in_kinds_and_replicasets_without_a_controller() -> Result<()>
 #[tokio::test]
 async fn a_custom_resource_is_guarded_and_its_child_is_free() -> Result<()> {
     let lab = Lab::start(lab::Options { controllers: "", ..options() }).await?;
-    let paths = json!({"specReplicasPath": ".spec.shards", "statusReplicasPath": ".status.shards", "labelSelectorPath": ".status.selector"});
+    let paths = json!({
+        "specReplicasPath": ".spec.shards",
+        "statusReplicasPath": ".status.shards",
+        "labelSelectorPath": ".status.selector",
+    });
     define(&lab, "example.com", "Cache", json!({"status": {}, "scale": paths})).await?;
     lab.control_plane.start_controllers(&lab.tools, &options())?;
     lab.install(EXTRA_KINDS).await?;

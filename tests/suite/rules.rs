@@ -1,7 +1,7 @@
 //! The rule table, through the real API server.
 
 use anyhow::Result;
-use lab::objects::{Edit, deployment, hpa, namespace};
+use lab::objects::{Edit, deployment, hpa, namespace, workload};
 use lab::{Load, OPERATOR_USER, Operator, sum_of};
 use serde_json::json;
 
@@ -133,5 +133,10 @@ async fn what_is_not_guarded_is_untouched() -> Result<()> {
     assert_eq!(calls().await?, before);
     lab.api.put(&deployment("web", 2)).await?.ok()?;
     assert!(calls().await? > before);
+
+    let unlisted = workload("ReplicaSet", "unlisted", 3);
+    at_rest(&lab, &unlisted, &content_hpa(&unlisted)).await?;
+    assert_has(lab.hpa_guard("freeze rs/unlisted").await?.failure()?, &["is left as it was", "extraKinds"]);
+    assert!(lab.api.read(&content_hpa(&unlisted)).await?["metadata"]["annotations"].is_null());
     Ok(())
 }

@@ -45,7 +45,13 @@ async fn maintenance_holds_at_three_and_at_zero_and_autoscaling_resumes() -> Res
     assert_has(lab.hpa_guard("unfreeze deploy/web").await?.ok()?.stdout, &["is not frozen"]);
 
     let owner = lab.api.create(&named("v1", "ConfigMap", "owner")).await?.body;
-    let reference = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "owner", "uid": owner["metadata"]["uid"], "controller": true});
+    let reference = json!({
+        "apiVersion": "v1",
+        "kind": "ConfigMap",
+        "name": "owner",
+        "uid": owner["metadata"]["uid"],
+        "controller": true,
+    });
     lab.api.merge(&hpa, "", &json!({"metadata": {"ownerReferences": [reference]}})).await?.ok()?;
     assert_has(lab.hpa_guard("freeze deploy/web").await?.ok()?.stderr, &["ConfigMap owner owns HPA web"]);
     lab.hpa_guard("unfreeze deploy/web").await?.ok()?;
@@ -100,7 +106,14 @@ async fn memory_just_under_its_target_keeps_four_replicas() -> Result<()> {
     crate::support::at_rest(&lab, &web, &hpa).await?;
 
     let explained = lab.hpa_guard("explain hpa/web -o json").await?.ok()?.json()?;
-    let expected = json!({"name": "memory", "current": 65, "target": 70, "proposal": 4, "scaleDownAt": 52, "scaleUpAt": explained["metrics"][0]["scaleUpAt"]});
+    let expected = json!({
+        "name": "memory",
+        "current": 65,
+        "target": 70,
+        "proposal": 4,
+        "scaleDownAt": 52,
+        "scaleUpAt": explained["metrics"][0]["scaleUpAt"],
+    });
     assert_eq!(
         (&explained["desiredReplicas"], explained["metrics"][0].with(expected)),
         (&json!(4), explained["metrics"][0].clone())
@@ -111,7 +124,10 @@ async fn memory_just_under_its_target_keeps_four_replicas() -> Result<()> {
     assert_has(prose, &["ceil(4 × 65% / 70%) = ceil(3.71) = 4", "fewer at 52% or less"]);
 
     // A window holds back what the arithmetic asks for.
-    let slow = json!({"metrics": [utilization("memory", 200)], "behavior": {"scaleDown": {"stabilizationWindowSeconds": 600}}});
+    let slow = json!({
+        "metrics": [utilization("memory", 200)],
+        "behavior": {"scaleDown": {"stabilizationWindowSeconds": 600}},
+    });
     lab.api.merge(&hpa, "", &json!({"spec": slow})).await?.ok()?;
     lab.api.reports(&hpa, "ScaleDownStabilized").await?;
     let explained = lab.hpa_guard("explain hpa/web -o json").await?.ok()?.json()?;

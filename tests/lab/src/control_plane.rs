@@ -102,10 +102,17 @@ impl ControlPlane {
 
         // The client certificate that the API server shows to a webhook that asks for one.
         let client = self.authority.issue("kube-apiserver")?;
-        let user = json!({"client-certificate": files.write("client.crt", client.certificate)?, "client-key": files.write("client.key", client.key)?});
+        let user = json!({
+            "client-certificate": files.write("client.crt", client.certificate)?,
+            "client-key": files.write("client.key", client.key)?,
+        });
         let users = json!({"apiVersion": "v1", "kind": "Config", "users": [{"name": "*", "user": user}]});
         let version = "apiserver.config.k8s.io/v1";
-        let webhooks = json!({"apiVersion": version, "kind": "WebhookAdmissionConfiguration", "kubeConfigFile": files.write("webhooks.json", users.to_string())?});
+        let webhooks = json!({
+            "apiVersion": version,
+            "kind": "WebhookAdmissionConfiguration",
+            "kubeConfigFile": files.write("webhooks.json", users.to_string())?,
+        });
         let plugins = json!([{"name": "MutatingAdmissionWebhook", "configuration": webhooks}]);
         files.write(
             "admission.json",
@@ -113,7 +120,12 @@ impl ControlPlane {
         )?;
 
         let rules = json!([{"level": "None", "users": ["system:apiserver"]}, {"level": "Metadata"}]);
-        let policy = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": rules});
+        let policy = json!({
+            "apiVersion": "audit.k8s.io/v1",
+            "kind": "Policy",
+            "omitStages": ["RequestReceived"],
+            "rules": rules,
+        });
         files.write("audit-policy.json", policy.to_string())?;
         Ok(())
     }
@@ -191,12 +203,13 @@ impl Drop for ControlPlane {
 }
 
 pub(crate) fn kubeconfig(server: SocketAddr, files: &Processes, token: &str) -> String {
+    let cluster = json!({"server": format!("https://{server}"), "certificate-authority": files.path("ca.crt")});
     let config = json!({
         "apiVersion": "v1",
         "kind": "Config",
         "current-context": "lab",
         "contexts": [{"name": "lab", "context": {"cluster": "lab", "user": "lab", "namespace": NAMESPACE}}],
-        "clusters": [{"name": "lab", "cluster": {"server": format!("https://{server}"), "certificate-authority": files.path("ca.crt")}}],
+        "clusters": [{"name": "lab", "cluster": cluster}],
         "users": [{"name": "lab", "user": {"token": token}}],
     });
     config.to_string()

@@ -41,14 +41,25 @@ pub struct Metrics {
 impl Metrics {
     pub(crate) async fn start(plane: &ControlPlane, node: Arc<Node>, tasks: &mut JoinSet<Result<()>>) -> Result<Self> {
         let (api, listener) = (node.api.clone(), TcpListener::bind("127.0.0.1:0").await?);
-        let service = json!({"namespace": objects::text(&Self::service(), "/metadata/namespace"), "name": "metrics", "port": listener.local_addr()?.port()});
+        let service = json!({
+            "namespace": objects::text(&Self::service(), "/metadata/namespace"),
+            "name": "metrics",
+            "port": listener.local_addr()?.port(),
+        });
         let metrics = Self { loads: Arc::default(), node };
         let router = Router::new().fallback(answer).with_state(metrics.clone());
         tasks.spawn(network::serve_https(listener, plane.authority.issue("localhost")?.acceptor()?, router));
 
         api.create(&Self::service()).await?;
         for (group, version, _) in APIS {
-            let spec = json!({"group": group, "version": version, "service": service, "insecureSkipTLSVerify": true, "groupPriorityMinimum": 100, "versionPriority": 100});
+            let spec = json!({
+                "group": group,
+                "version": version,
+                "service": service,
+                "insecureSkipTLSVerify": true,
+                "groupPriorityMinimum": 100,
+                "versionPriority": 100,
+            });
             api.create(
                 &objects::cluster_scoped("apiregistration.k8s.io/v1", "APIService", &format!("{version}.{group}"))
                     .with_spec(spec),
@@ -82,7 +93,12 @@ impl Metrics {
     pub fn sample(pod: &str, containers: impl IntoIterator<Item = (String, Value)>) -> Value {
         let containers: Vec<_> =
             containers.into_iter().map(|(name, usage)| json!({"name": name, "usage": usage})).collect();
-        json!({"metadata": {"name": pod}, "timestamp": format!("{:.0}", jiff::Timestamp::now()), "window": "30s", "containers": containers})
+        json!({
+            "metadata": {"name": pod},
+            "timestamp": format!("{:.0}", jiff::Timestamp::now()),
+            "window": "30s",
+            "containers": containers,
+        })
     }
 
     fn share_out(&self, namespace: &str, app: &str, millicores: usize) -> Vec<Value> {
@@ -112,7 +128,13 @@ async fn answer(
         APIS.into_iter().find(|(group, ..)| parts.first() == Some(group)).ok_or(StatusCode::NOT_FOUND)?;
     let api_version = format!("{group}/{version}");
     let [_, _, _, namespace, .., last] = parts[..] else {
-        let resource = json!({"name": "pods", "singularName": "", "namespaced": true, "kind": kind.trim_end_matches("List"), "verbs": ["get"]});
+        let resource = json!({
+            "name": "pods",
+            "singularName": "",
+            "namespaced": true,
+            "kind": kind.trim_end_matches("List"),
+            "verbs": ["get"],
+        });
         return Ok(Json(
             json!({"apiVersion": "v1", "kind": "APIResourceList", "groupVersion": api_version, "resources": [resource]}),
         ));

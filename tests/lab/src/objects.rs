@@ -91,7 +91,10 @@ pub fn deployment(name: &str, replicas: i64) -> Value {
 }
 
 pub fn utilization(resource: &str, percent: i64) -> Value {
-    json!({"type": "Resource", "resource": {"name": resource, "target": {"type": "Utilization", "averageUtilization": percent}}})
+    json!({
+        "type": "Resource",
+        "resource": {"name": resource, "target": {"type": "Utilization", "averageUtilization": percent}},
+    })
 }
 
 /// Aims at 50% CPU, so a load of 50m keeps one pod busy.
