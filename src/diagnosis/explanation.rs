@@ -12,6 +12,7 @@ use super::proposal::{Calculation, Reading, Scene};
 use super::{Code, Finding, Quantity};
 use crate::audit::Run;
 use crate::cluster;
+use crate::policy::Mode;
 
 pub struct Input<'a> {
     pub hpa: &'a Hpa,
@@ -177,7 +178,8 @@ fn decide(input: &Input, metrics: &[MetricReport], steps: &mut Vec<String>) -> i
         steps.push(step);
         count
     };
-    if let Some(frozen) = hpa.overrides().0.frozen_at(now) {
+    let overrides = hpa.overrides().0;
+    if let Some(frozen) = overrides.frozen_at(now).filter(|_| overrides.mode.is_none_or(|mode| mode == Mode::Enforce)) {
         return stop(
             current,
             format!("It is frozen at {frozen}: the guard refuses any other count until hpa-guard unfreeze."),

@@ -78,6 +78,7 @@ async fn it_answers_through_floods_and_stays_under_the_charts_memory_limit() -> 
         assert_eq!(status, 400);
         assert_has(message, &[cause]);
     }
+    assert_eq!(client.post(&url).header("padding", "x".repeat(33 << 10)).send().await?.status(), 431);
     let mut cut = begin_request(&connector, &replica).await?;
     cut.shutdown().await?;
     assert_has(rest_of(cut).await?, &["400 Bad Request", "cut short"]);

@@ -133,6 +133,12 @@ async fn memory_just_under_its_target_keeps_four_replicas() -> Result<()> {
     let explained = lab.hpa_guard("explain hpa/web -o json").await?.ok()?.json()?;
     assert_eq!([&explained["metrics"][0]["proposal"], &explained["desiredReplicas"]], [2, 4]);
     assert_has(explained["steps"].to_string(), &["highest proposal of the last 10m"]);
+
+    annotate(&lab, &hpa, "frozen-replicas", Some("4")).await?;
+    for (mode, is_frozen) in [("enforce", true), ("audit", false)] {
+        annotate(&lab, &hpa, "mode", Some(mode)).await?;
+        assert_eq!(lab.hpa_guard("explain hpa/web").await?.ok()?.stdout.contains("the guard refuses"), is_frozen);
+    }
     Ok(())
 }
 
