@@ -160,7 +160,7 @@ impl Subject {
             );
         };
         ensure!(!pulse.is_stale, "the guard has lost its watch on HPAs, so it would not see a freeze");
-        let mode = self.hpas.iter().map(|hpa| hpa.overrides().0.mode.unwrap_or(pulse.mode)).min().unwrap_or(pulse.mode);
+        let mode = Mode::in_force(self.hpas.iter().map(|hpa| hpa.overrides().0.mode), pulse.mode);
         ensure!(
             mode == Mode::Enforce,
             "the guard is not enforcing for {} (mode {}), so nothing would hold a freeze; annotate the HPA with \

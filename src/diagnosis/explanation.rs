@@ -179,7 +179,10 @@ fn decide(input: &Input, metrics: &[MetricReport], steps: &mut Vec<String>) -> i
         count
     };
     let overrides = hpa.overrides().0;
-    if let Some(frozen) = overrides.frozen_at(now).filter(|_| overrides.mode.is_none_or(|mode| mode == Mode::Enforce)) {
+    // The guard's own mode is not known here, so it is taken to enforce.
+    if Mode::in_force([overrides.mode], Mode::Enforce) == Mode::Enforce
+        && let Some(frozen) = overrides.frozen_at(now)
+    {
         return stop(
             current,
             format!("It is frozen at {frozen}: the guard refuses any other count until hpa-guard unfreeze."),

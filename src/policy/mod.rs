@@ -36,6 +36,11 @@ pub enum Mode {
 }
 
 impl Mode {
+    /// The gentlest of a workload's HPAs' modes, where an HPA that names none has `default`.
+    pub(crate) fn in_force(annotated: impl IntoIterator<Item = Option<Self>>, default: Self) -> Self {
+        annotated.into_iter().map(|mode| mode.unwrap_or(default)).min().unwrap_or(default)
+    }
+
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Off => "off",

@@ -11,8 +11,7 @@ pub fn decide(
     settings: &Settings,
     now: Timestamp,
 ) -> Decision {
-    let modes = hpas.iter().map(|hpa| hpa.overrides.mode.unwrap_or(settings.mode));
-    let mode = modes.min().unwrap_or(settings.mode);
+    let mode = Mode::in_force(hpas.iter().map(|hpa| hpa.overrides.mode), settings.mode);
 
     let (verdict, reason) = if freshness == Freshness::Expired {
         (Verdict::Pass, Reason::StaleIndex)
