@@ -86,11 +86,12 @@ impl Options {
         if namespaces.is_empty() {
             namespaces.insert(client.default_namespace());
         }
-        let (on_guard, answered_in) = inspect::guard::check(client, &namespaces).await;
-        report.guard_answered_in = answered_in.map(String::from);
+        let checkup = inspect::guard::check(client, &namespaces).await;
+        report.guard_answered_in = checkup.answered_in;
 
-        let (inventory, gaps) = survey.inventory(hpas).await;
-        report.findings = [on_guard, diagnosis::check(&inventory, Timestamp::now()), gaps].concat();
+        let (mut inventory, gaps) = survey.inventory(hpas).await;
+        inventory.pulses = checkup.pulses;
+        report.findings = [checkup.findings, diagnosis::check(&inventory, Timestamp::now()), gaps].concat();
         report.findings.sort_by_key(|finding| std::cmp::Reverse(finding.severity));
         Ok(report)
     }

@@ -20,6 +20,7 @@ use crate::diagnosis::hpa::Hpa;
 use crate::diagnosis::pods::{Pod, WarmUp};
 use crate::diagnosis::proposal::{Scene, Tolerance};
 use crate::diagnosis::{self, Code, Finding};
+use crate::inspect::guard::Checkup;
 use crate::inspect::{self, Survey, kinds};
 use crate::{cluster, text};
 
@@ -59,7 +60,7 @@ impl Options {
         let client = connection.client().await?;
         let (hpa, all) = self.target.find(&client).await?;
         let survey = Survey { client: &client, namespace: Some(hpa.namespace()), progress: &output::progress };
-        let mut findings = findings_on(&hpa, all, &survey).await;
+        let (mut findings, frozen_at) = examine(&hpa, all, &survey).await;
 
         let (current, status_replicas, selector) = match read_scale(&client, &hpa).await {
             Ok(scale) => {
@@ -113,6 +114,7 @@ impl Options {
             scene,
             readings,
             downscale_window: self.downscale_stabilization,
+            frozen_at,
             findings,
             recent_writes,
         };
@@ -128,20 +130,29 @@ impl Options {
     }
 }
 
-async fn findings_on(hpa: &Hpa, all: Vec<Hpa>, survey: &Survey<'_>) -> Vec<Finding> {
-    let siblings = all.iter().filter(|other| other.shares_target_with(hpa));
-    let objects: Vec<_> = siblings.map(|other| text::object("hpa", other.name())).collect();
+/// The findings that concern the HPA's workload, and the count at which the guard holds it frozen.
+async fn examine(hpa: &Hpa, all: Vec<Hpa>, survey: &Survey<'_>) -> (Vec<Finding>, Option<i32>) {
+    let now = Timestamp::now();
+    let siblings = || all.iter().filter(|other| other.shares_target_with(hpa));
+    let objects: Vec<_> = siblings().map(|other| text::object("hpa", other.name())).collect();
+    // Only a freeze makes the count depend on the guard, and asking it takes more than read access.
+    let checkup = if siblings().any(|other| other.overrides().0.frozen_at(now).is_some()) {
+        inspect::guard::check(survey.client, &[hpa.namespace()].into()).await
+    } else {
+        Checkup::default()
+    };
     let mention = format!(" {} (", hpa.name());
     let (mut inventory, gaps) = survey.inventory(all).await;
+    inventory.pulses = checkup.pulses;
     inventory.silent_apis.retain(|api, _| hpa.spec.metrics.iter().any(|metric| metric.source.api_group() == *api));
 
-    let mut findings = diagnosis::check(&inventory, Timestamp::now());
+    let mut findings = diagnosis::check(&inventory, now);
     findings.retain(|finding| match finding.code {
         Code::NoMetricsApi => true,
         Code::OverlappingPods => finding.message.contains(&mention),
         _ => objects.contains(&finding.object),
     });
-    [findings, gaps].concat()
+    ([findings, checkup.findings, gaps].concat(), inventory.held_freeze(hpa, now))
 }
 
 async fn read_scale(client: &Client, hpa: &Hpa) -> Result<Scale> {

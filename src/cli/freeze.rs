@@ -13,9 +13,9 @@ use super::connection;
 use super::output::{self, Page};
 use super::target::Target;
 use crate::cluster;
+use crate::diagnosis::freeze;
 use crate::diagnosis::hpa::Hpa;
 use crate::inspect::{guard, kinds};
-use crate::policy::Mode;
 use crate::policy::annotations::{FROZEN_REPLICAS, FROZEN_UNTIL};
 
 /// For the guard's replicas to hear of an annotation, which takes milliseconds.
@@ -153,21 +153,10 @@ impl Subject {
 
     async fn ensure_guard_enforces(&self) -> Result<()> {
         let hpa = &self.hpas[0];
-        let Some(pulse) = guard::probe(&self.client, hpa.namespace(), Some(hpa.name())).await? else {
-            bail!(
-                "the guard is not answering in namespace {}, so nothing would hold a freeze; run hpa-guard doctor",
-                hpa.namespace()
-            );
-        };
-        ensure!(!pulse.is_stale, "the guard has lost its watch on HPAs, so it would not see a freeze");
-        let mode = Mode::in_force(self.hpas.iter().map(|hpa| hpa.overrides().0.mode), pulse.mode);
-        ensure!(
-            mode == Mode::Enforce,
-            "the guard is not enforcing for {} (mode {}), so nothing would hold a freeze; annotate the HPA with \
-             hpa-guard.io/mode=enforce",
-            self.name,
-            mode.as_str()
-        );
+        let pulse = guard::probe(&self.client, hpa.namespace(), Some(hpa.name())).await?;
+        if let Some(obstacle) = freeze::obstacle(pulse, &self.hpas) {
+            bail!("nothing would hold a freeze of {}: {obstacle}; hpa-guard doctor tells more", self.name);
+        }
         Ok(())
     }
 

@@ -55,7 +55,7 @@ pub fn check(inventory: &Inventory, now: Timestamp) -> Vec<Finding> {
         if hpa.origin.is_some() {
             continue;
         }
-        findings.extend(state(hpa, workload, now));
+        findings.extend(state(hpa, workload, inventory, now));
         let is_explained = findings[first..].iter().any(|finding| finding.severity == Error)
             || hpa.spec.metrics.iter().any(|metric| inventory.silent_apis.contains_key(metric.source.api_group()));
         findings.extend(failing_metrics(hpa).filter(|_| !is_explained));
@@ -187,7 +187,7 @@ fn count_in_manifest(hpa: &Hpa, workload: &Workload) -> Option<Finding> {
 }
 
 /// Frozen, switched off or at its maximum.
-fn state(hpa: &Hpa, workload: &Workload, now: Timestamp) -> Option<Finding> {
+fn state(hpa: &Hpa, workload: &Workload, inventory: &Inventory, now: Timestamp) -> Option<Finding> {
     let (replicas, overrides) = (workload.replicas?, hpa.overrides().0);
     let unfreeze = format!(
         "hpa-guard unfreeze -n {} {}",
@@ -197,7 +197,15 @@ fn state(hpa: &Hpa, workload: &Workload, now: Timestamp) -> Option<Finding> {
     let (code, severity, message, fix) = if let Some(freeze) = overrides.freeze {
         let until = freeze.until.map_or_else(|| "it is unfrozen".to_owned(), |until| until.to_string());
         match (overrides.frozen_at(now), replicas) {
-            (Some(count), _) => (Code::Frozen, Info, format!("it is frozen at {count} until {until}"), unfreeze),
+            (Some(count), _) => match inventory.freeze_obstacle(hpa) {
+                None => (Code::Frozen, Info, format!("it is frozen at {count} until {until}"), unfreeze),
+                Some(obstacle) => (
+                    Code::FreezeNotHeld,
+                    Warning,
+                    format!("nothing holds its freeze at {count}: {obstacle}"),
+                    format!("{unfreeze}  # or remove the cause, and the freeze holds"),
+                ),
+            },
             (None, 0) => (
                 Code::FreezeExpired,
                 Warning,

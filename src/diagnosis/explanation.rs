@@ -12,7 +12,6 @@ use super::proposal::{Calculation, Reading, Scene};
 use super::{Code, Finding, Quantity};
 use crate::audit::Run;
 use crate::cluster;
-use crate::policy::Mode;
 
 pub struct Input<'a> {
     pub hpa: &'a Hpa,
@@ -20,6 +19,8 @@ pub struct Input<'a> {
     /// One for each of the HPA's metrics.
     pub readings: Vec<Result<Reading>>,
     pub downscale_window: Duration,
+    /// The count at which the guard holds the workload.
+    pub frozen_at: Option<i32>,
     pub findings: Vec<Finding>,
     pub recent_writes: Vec<Run>,
 }
@@ -178,11 +179,7 @@ fn decide(input: &Input, metrics: &[MetricReport], steps: &mut Vec<String>) -> i
         steps.push(step);
         count
     };
-    let overrides = hpa.overrides().0;
-    // The guard's own mode is not known here, so it is taken to enforce.
-    if Mode::in_force([overrides.mode], Mode::Enforce) == Mode::Enforce
-        && let Some(frozen) = overrides.frozen_at(now)
-    {
+    if let Some(frozen) = input.frozen_at {
         return stop(
             current,
             format!("It is frozen at {frozen}: the guard refuses any other count until hpa-guard unfreeze."),

@@ -32,6 +32,7 @@ pub enum Code {
     BadAnnotation,
     RemovedApiVersion,
     Frozen,
+    FreezeNotHeld,
     FreezeExpired,
     GuardNotInstalled,
     GuardNotCalled,

@@ -2,10 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
 use serde_json::Value;
 
+use super::freeze::{self, Pulse, Pulses};
 use super::hpa::Hpa;
 use super::pods::Pod;
 use super::workload::{ScalePaths, Workload};
@@ -49,6 +51,7 @@ pub struct Inventory {
     pub defaulted_requests: HashSet<(String, String)>,
     /// Each metrics API that does not answer, and why.
     pub silent_apis: BTreeMap<&'static str, String>,
+    pub pulses: Pulses,
 }
 
 /// Indexed by label, so that thousands of selectors do not each look at every pod.
@@ -87,6 +90,21 @@ impl Pods {
 }
 
 impl Inventory {
+    fn hpas_sharing<'a>(&'a self, hpa: &'a Hpa) -> impl Iterator<Item = &'a Hpa> {
+        self.hpas.iter().map(|(other, _)| other).filter(|other| other.shares_target_with(hpa))
+    }
+
+    pub fn freeze_obstacle(&self, hpa: &Hpa) -> Option<String> {
+        let pulse = self.pulses.get(hpa.namespace()).copied().unwrap_or(Some(Pulse::ENFORCING));
+        freeze::obstacle(pulse, self.hpas_sharing(hpa))
+    }
+
+    /// The count at which the guard holds this HPA's workload, by a freeze on any of its HPAs.
+    pub fn held_freeze(&self, hpa: &Hpa, now: Timestamp) -> Option<i32> {
+        let count = self.hpas_sharing(hpa).find_map(|hpa| hpa.overrides().0.frozen_at(now))?;
+        self.freeze_obstacle(hpa).is_none().then_some(count)
+    }
+
     pub fn note_limit_range(&mut self, namespace: &str, limit_range: &Value) {
         let limits =
             limit_range["spec"]["limits"].as_array().into_iter().flatten().filter(|limit| limit["type"] == "Container");

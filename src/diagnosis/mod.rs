@@ -3,6 +3,7 @@
 mod checks;
 pub mod explanation;
 mod finding;
+pub mod freeze;
 pub mod hpa;
 mod inventory;
 mod legacy;

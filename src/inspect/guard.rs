@@ -15,14 +15,17 @@ use serde_json::json;
 
 use crate::admission::advice::{PROBE, PROBE_ANSWER, PROBE_STALE};
 use crate::cluster;
+use crate::diagnosis::freeze::{Pulse, Pulses};
 use crate::diagnosis::{Code, Finding, Severity};
 use crate::policy::Mode;
 use crate::text::shell_word;
 
-#[derive(Clone, Copy, Debug)]
-pub struct Pulse {
-    pub mode: Mode,
-    pub is_stale: bool,
+#[derive(Default)]
+pub struct Checkup {
+    pub findings: Vec<Finding>,
+    /// The namespace of the dry run, if the guard answered it.
+    pub answered_in: Option<String>,
+    pub pulses: Pulses,
 }
 
 /// Dry-runs a change to the named HPA, or the creation of one. Nothing means that the guard did not answer.
@@ -77,54 +80,54 @@ async fn skipped<'a>(
     Ok(namespaces.iter().copied().filter(is_skipped).collect())
 }
 
-/// The findings on the guard for these namespaces, and the one in which it answered.
-pub async fn check<'a>(client: &Client, namespaces: &BTreeSet<&'a str>) -> (Vec<Finding>, Option<&'a str>) {
-    let finding = |code, severity, namespace, message: &str, fix: &str| {
-        Finding::new(code, severity, namespace, "hpa-guard", message.to_owned(), fix.to_owned())
-    };
+fn finding(code: Code, severity: Severity, namespace: &str, message: &str, fix: &str) -> Finding {
+    Finding::new(code, severity, namespace, "hpa-guard", message.to_owned(), fix.to_owned())
+}
+
+/// One dry run speaks for all the namespaces that the webhook covers.
+pub async fn check(client: &Client, namespaces: &BTreeSet<&str>) -> Checkup {
+    let mut checkup = Checkup::default();
     // Without the right to read these, the probe alone must do.
     let webhooks = installed_webhooks(client).await;
     let mut left_out = Vec::new();
-    if let Ok(webhooks) = &webhooks {
-        if webhooks.is_empty() {
+    match &webhooks {
+        Ok(webhooks) if webhooks.is_empty() => {
             let message = "the guard is not installed, so nothing keeps an HPA's count";
-            return (
-                vec![finding(
-                    Code::GuardNotInstalled,
-                    Severity::Info,
-                    "",
-                    message,
-                    "# install the chart, as the README shows",
-                )],
-                None,
-            );
+            let fix = "# install the chart, as the README shows";
+            checkup.findings.push(finding(Code::GuardNotInstalled, Severity::Info, "", message, fix));
+            left_out.extend(namespaces);
         }
-        left_out = skipped(client, webhooks, namespaces).await.unwrap_or_default();
+        Ok(webhooks) => {
+            left_out = skipped(client, webhooks, namespaces).await.unwrap_or_default();
+            checkup.findings.extend(left_out.iter().copied().map(on_skipped));
+        }
+        Err(_) => {}
     }
-    let skip = |namespace| {
-        let fix = format!(
-            "kubectl label namespace {} hpa-guard.io/ignore-  # or change the chart's namespace values",
-            shell_word(namespace)
-        );
-        finding(
-            Code::GuardSkipsNamespace,
-            Severity::Info,
-            namespace,
-            "the guard's webhook leaves this namespace out",
-            &fix,
-        )
-    };
-    let mut findings: Vec<_> = left_out.iter().copied().map(skip).collect();
-    let Some(&namespace) =
-        namespaces.iter().filter(|namespace| !left_out.contains(namespace)).min_by_key(|name| **name == "kube-system")
-    else {
-        return (findings, None);
-    };
+    checkup.pulses.extend(left_out.iter().map(|&namespace| (namespace.to_owned(), None)));
 
+    let covered = || namespaces.iter().copied().filter(|namespace| !left_out.contains(namespace));
+    if let Some(namespace) = covered().min_by_key(|name| *name == "kube-system") {
+        let pulse = probe(client, namespace, None).await;
+        if let Ok(pulse) = pulse {
+            checkup.answered_in = pulse.map(|_| namespace.to_owned());
+            checkup.pulses.extend(covered().map(|namespace| (namespace.to_owned(), pulse)));
+        }
+        checkup.findings.extend(on_pulse(namespace, pulse, &webhooks));
+    }
+    checkup
+}
+
+fn on_skipped(namespace: &str) -> Finding {
+    let fix = format!(
+        "kubectl label namespace {} hpa-guard.io/ignore-  # or change the chart's namespace values",
+        shell_word(namespace)
+    );
+    finding(Code::GuardSkipsNamespace, Severity::Info, namespace, "the guard's webhook leaves this namespace out", &fix)
+}
+
+fn on_pulse(namespace: &str, pulse: Result<Option<Pulse>>, webhooks: &Result<Vec<MutatingWebhook>>) -> Option<Finding> {
     let pods = "kubectl get pods -A -l app.kubernetes.io/name=hpa-guard";
-    let pulse = probe(client, namespace, None).await;
-    let answered_in = matches!(pulse, Ok(Some(_))).then_some(namespace);
-    findings.extend(match pulse {
+    match pulse {
         Ok(Some(Pulse { is_stale: true, .. })) => {
             let message = "the guard answers, but it has lost its watch on HPAs and is stepping back";
             Some(finding(
@@ -147,7 +150,7 @@ pub async fn check<'a>(client: &Client, namespaces: &BTreeSet<&'a str>) -> (Vec<
             ))
         }
         Ok(None) => {
-            let (severity, state) = match &webhooks {
+            let (severity, state) = match webhooks {
                 Ok(_) => (
                     Severity::Error,
                     "its webhook is configured, but the API server fails to call it and lets writes through".to_owned(),
@@ -174,6 +177,5 @@ pub async fn check<'a>(client: &Client, namespaces: &BTreeSet<&'a str>) -> (Vec<
             );
             Some(finding(Code::NotChecked, Severity::Warning, namespace, &message, &fix))
         }
-    });
-    (findings, answered_in)
+    }
 }

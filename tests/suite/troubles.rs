@@ -5,7 +5,7 @@ use lab::objects::{Edit, container, deployment, hpa, named, text, utilization, w
 use lab::{Counts, Lab, Load, Operator, eventually};
 use serde_json::{Value, json};
 
-use crate::support::{annotate, assert_has, column, guarded, options, scale_to_three, settle_at};
+use crate::support::{annotate, assert_has, at_rest, column, content_hpa, guarded, options, scale_to_three, settle_at};
 
 /// Waits until the controller has been refused several more times.
 async fn outlast_refusals(lab: &Lab) -> Result<()> {
@@ -65,6 +65,58 @@ async fn maintenance_holds_at_three_and_at_zero_and_autoscaling_resumes() -> Res
     Ok(())
 }
 
+/// What the API server does with a scale write is the truth, and `explain` and `doctor` must agree with it.
+async fn expect_freeze(lab: &Lab, web: &Value, obstacle: Option<&str>) -> Result<()> {
+    let is_held = obstacle.is_none();
+    eventually("the guard has the change", async || {
+        Ok(lab.api.ask(web, "/scale?dryRun=All", 5).await?.ok().is_err() == is_held)
+    })
+    .await?;
+    let explained = lab.hpa_guard("explain hpa/web").await?.ok()?.stdout;
+    assert_eq!(explained.contains("the guard refuses"), is_held, "{explained}");
+    for report in [explained, lab.hpa_guard("doctor").await?.stdout] {
+        let claims = (report.contains("info frozen"), report.contains("warning freeze-not-held"));
+        assert_eq!(claims, (is_held, !is_held), "{report}");
+        assert_has(report, obstacle.as_slice());
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_freeze_is_reported_as_holding_only_while_it_holds() -> Result<()> {
+    let lab = Lab::start(options()).await?;
+    let web = deployment("web", 4);
+    let first = content_hpa(&web);
+    at_rest(&lab, &web, &first).await?;
+    annotate(&lab, &first, "frozen-replicas", Some("4")).await?;
+    expect_freeze(&lab, &web, Some("the guard is not installed")).await?;
+
+    lab.install("--set mode=audit").await?;
+    expect_freeze(&lab, &web, Some("not enforcing (mode audit)")).await?;
+    annotate(&lab, &first, "mode", Some("enforce")).await?;
+    expect_freeze(&lab, &web, None).await?;
+
+    // The gentlest of a workload's HPAs sets the mode, and any of them can freeze it.
+    let second = first.with(json!({"metadata": {"name": "second"}}));
+    lab.api.create(&second).await?;
+    lab.guard().catch_up().await?;
+    expect_freeze(&lab, &web, Some("not enforcing (mode audit)")).await?;
+    annotate(&lab, &second, "mode", Some("enforce")).await?;
+    annotate(&lab, &second, "frozen-replicas", Some("4")).await?;
+    annotate(&lab, &first, "frozen-replicas", None).await?;
+    expect_freeze(&lab, &web, None).await?;
+
+    lab.kubectl("label namespace shop hpa-guard.io/ignore=true").await?.ok()?;
+    expect_freeze(&lab, &web, Some("leaves this namespace out")).await?;
+    lab.kubectl("label namespace shop hpa-guard.io/ignore-").await?.ok()?;
+    expect_freeze(&lab, &web, None).await?;
+
+    for replica in lab.guard().replicas() {
+        replica.kill().await?;
+    }
+    expect_freeze(&lab, &web, Some("the guard is not answering")).await
+}
+
 #[tokio::test]
 async fn a_forgotten_second_hpa_no_longer_flips_the_count() -> Result<()> {
     let lab = Lab::start(options()).await?;
@@ -103,7 +155,7 @@ async fn memory_just_under_its_target_keeps_four_replicas() -> Result<()> {
     let lab = Lab::start(options()).await?;
     let web = deployment("web", 4);
     let hpa = hpa("web", &web, 1, 10).with_spec(json!({"metrics": [utilization("memory", 70)]}));
-    crate::support::at_rest(&lab, &web, &hpa).await?;
+    at_rest(&lab, &web, &hpa).await?;
 
     let explained = lab.hpa_guard("explain hpa/web -o json").await?.ok()?.json()?;
     let expected = json!({
@@ -133,12 +185,6 @@ async fn memory_just_under_its_target_keeps_four_replicas() -> Result<()> {
     let explained = lab.hpa_guard("explain hpa/web -o json").await?.ok()?.json()?;
     assert_eq!([&explained["metrics"][0]["proposal"], &explained["desiredReplicas"]], [2, 4]);
     assert_has(explained["steps"].to_string(), &["highest proposal of the last 10m"]);
-
-    annotate(&lab, &hpa, "frozen-replicas", Some("4")).await?;
-    for (mode, is_frozen) in [("enforce", true), ("audit", false)] {
-        annotate(&lab, &hpa, "mode", Some(mode)).await?;
-        assert_eq!(lab.hpa_guard("explain hpa/web").await?.ok()?.stdout.contains("the guard refuses"), is_frozen);
-    }
     Ok(())
 }
 
