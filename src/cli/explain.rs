@@ -133,26 +133,27 @@ impl Options {
 /// The findings that concern the HPA's workload, and the count at which the guard holds it frozen.
 async fn examine(hpa: &Hpa, all: Vec<Hpa>, survey: &Survey<'_>) -> (Vec<Finding>, Option<i32>) {
     let now = Timestamp::now();
-    let siblings = || all.iter().filter(|other| other.shares_target_with(hpa));
-    let objects: Vec<_> = siblings().map(|other| text::object("hpa", other.name())).collect();
-    // Only a freeze makes the count depend on the guard, and asking it takes more than read access.
-    let checkup = if siblings().any(|other| other.overrides().0.frozen_at(now).is_some()) {
-        inspect::guard::check(survey.client, &[hpa.namespace()].into()).await
-    } else {
-        Checkup::default()
-    };
-    let mention = format!(" {} (", hpa.name());
     let (mut inventory, gaps) = survey.inventory(all).await;
-    inventory.pulses = checkup.pulses;
     inventory.silent_apis.retain(|api, _| hpa.spec.metrics.iter().any(|metric| metric.source.api_group() == *api));
 
+    // Only a freeze makes the count depend on the guard, and asking it takes more than read access.
+    let asked = inventory.asked_freeze(hpa, now);
+    let checkup = match asked {
+        Some(_) => inspect::guard::check(survey.client, &[hpa.namespace()].into()).await,
+        None => Checkup::default(),
+    };
+    inventory.pulses = checkup.pulses;
+    let held = asked.filter(|_| inventory.freeze_obstacle(hpa).is_none());
+
+    let objects: Vec<_> = inventory.hpas_sharing(hpa).map(|other| text::object("hpa", other.name())).collect();
+    let mention = format!(" {} (", hpa.name());
     let mut findings = diagnosis::check(&inventory, now);
     findings.retain(|finding| match finding.code {
         Code::NoMetricsApi => true,
         Code::OverlappingPods => finding.message.contains(&mention),
         _ => objects.contains(&finding.object),
     });
-    ([findings, checkup.findings, gaps].concat(), inventory.held_freeze(hpa, now))
+    ([findings, checkup.findings, gaps].concat(), held)
 }
 
 async fn read_scale(client: &Client, hpa: &Hpa) -> Result<Scale> {

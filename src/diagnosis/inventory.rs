@@ -90,7 +90,7 @@ impl Pods {
 }
 
 impl Inventory {
-    fn hpas_sharing<'a>(&'a self, hpa: &'a Hpa) -> impl Iterator<Item = &'a Hpa> {
+    pub fn hpas_sharing<'a>(&'a self, hpa: &'a Hpa) -> impl Iterator<Item = &'a Hpa> {
         self.hpas.iter().map(|(other, _)| other).filter(|other| other.shares_target_with(hpa))
     }
 
@@ -99,10 +99,9 @@ impl Inventory {
         freeze::obstacle(pulse, self.hpas_sharing(hpa))
     }
 
-    /// The count at which the guard holds this HPA's workload, by a freeze on any of its HPAs.
-    pub fn held_freeze(&self, hpa: &Hpa, now: Timestamp) -> Option<i32> {
-        let count = self.hpas_sharing(hpa).find_map(|hpa| hpa.overrides().0.frozen_at(now))?;
-        self.freeze_obstacle(hpa).is_none().then_some(count)
+    /// The count at which any of the workload's HPAs asks for a freeze, which [`Self::freeze_obstacle`] may prevent.
+    pub fn asked_freeze(&self, hpa: &Hpa, now: Timestamp) -> Option<i32> {
+        self.hpas_sharing(hpa).find_map(|hpa| hpa.overrides().0.frozen_at(now))
     }
 
     pub fn note_limit_range(&mut self, namespace: &str, limit_range: &Value) {

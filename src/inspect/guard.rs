@@ -68,7 +68,7 @@ async fn skipped<'a>(
     client: &Client,
     webhooks: &[MutatingWebhook],
     namespaces: &BTreeSet<&'a str>,
-) -> Result<Vec<&'a str>> {
+) -> Result<BTreeSet<&'a str>> {
     let all: Vec<Namespace> = cluster::list(client, "/api/v1/namespaces", ListParams::default()).await?;
     let labels: BTreeMap<_, _> = all.iter().map(|namespace| (namespace.name_any(), namespace.labels())).collect();
     let selectors =
@@ -89,7 +89,7 @@ pub async fn check(client: &Client, namespaces: &BTreeSet<&str>) -> Checkup {
     let mut checkup = Checkup::default();
     // Without the right to read these, the probe alone must do.
     let webhooks = installed_webhooks(client).await;
-    let mut left_out = Vec::new();
+    let mut left_out = BTreeSet::new();
     match &webhooks {
         Ok(webhooks) if webhooks.is_empty() => {
             let message = "the guard is not installed, so nothing keeps an HPA's count";
@@ -105,12 +105,12 @@ pub async fn check(client: &Client, namespaces: &BTreeSet<&str>) -> Checkup {
     }
     checkup.pulses.extend(left_out.iter().map(|&namespace| (namespace.to_owned(), None)));
 
-    let covered = || namespaces.iter().copied().filter(|namespace| !left_out.contains(namespace));
-    if let Some(namespace) = covered().min_by_key(|name| *name == "kube-system") {
+    let covered = namespaces - &left_out;
+    if let Some(namespace) = covered.iter().copied().min_by_key(|name| *name == "kube-system") {
         let pulse = probe(client, namespace, None).await;
         if let Ok(pulse) = pulse {
             checkup.answered_in = pulse.map(|_| namespace.to_owned());
-            checkup.pulses.extend(covered().map(|namespace| (namespace.to_owned(), pulse)));
+            checkup.pulses.extend(covered.iter().map(|&namespace| (namespace.to_owned(), pulse)));
         }
         checkup.findings.extend(on_pulse(namespace, pulse, &webhooks));
     }

@@ -106,6 +106,12 @@ async fn a_freeze_is_reported_as_holding_only_while_it_holds() -> Result<()> {
     annotate(&lab, &first, "frozen-replicas", None).await?;
     expect_freeze(&lab, &web, None).await?;
 
+    annotate(&lab, &first, "mode", Some("off")).await?;
+    expect_freeze(&lab, &web, Some("not enforcing (mode off)")).await?;
+    annotate(&lab, &first, "mode", Some("audit")).await?;
+    expect_freeze(&lab, &web, Some("not enforcing (mode audit)")).await?;
+    annotate(&lab, &first, "mode", Some("enforce")).await?;
+
     lab.kubectl("label namespace shop hpa-guard.io/ignore=true").await?.ok()?;
     expect_freeze(&lab, &web, Some("leaves this namespace out")).await?;
     lab.kubectl("label namespace shop hpa-guard.io/ignore-").await?.ok()?;
