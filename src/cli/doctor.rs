@@ -1,6 +1,5 @@
 //! `hpa-guard doctor`
 
-use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -8,10 +7,9 @@ use clap::{Args, ValueEnum};
 
 use super::choice::one_of;
 use super::output::{self, Format, Page};
-use super::{FAILED, connection, pull_request};
+use super::{FAILED, connection, pull_request, repository};
 use crate::client::doctor;
 use crate::client::inspect::ClusterReader;
-use crate::client::repository::Repository;
 use crate::diagnosis::Severity;
 use crate::diagnosis::report::Report;
 
@@ -25,12 +23,8 @@ pub struct Options {
     /// Check only the autoscalers with these labels, such as team=shop,tier!=batch
     #[arg(short = 'l', long, conflicts_with = "filename")]
     selector: Option<String>,
-    /// Check manifests instead: a file, a folder, a whole repository, or - for standard input
-    #[arg(short, long, value_name = "PATH", num_args = 1..)]
-    filename: Vec<PathBuf>,
-    /// Run neither kustomize nor Helm, which may fetch from the network
-    #[arg(long, requires = "filename")]
-    no_render: bool,
+    #[command(flatten)]
+    files: repository::Options,
     /// The lowest severity that makes the exit status 1
     #[arg(long, value_parser = one_of::<Severity>(), default_value = "warning")]
     fail_on: Severity,
@@ -51,15 +45,13 @@ enum FindingsFormat {
 impl Options {
     pub async fn run(&self, connection: &connection::Options) -> Result<ExitCode> {
         let progress = &output::progress;
-        let report = if self.filename.is_empty() {
+        let report = if self.files.is_empty() {
             let client = &connection.client().await?;
             let namespace = (!self.all_namespaces).then(|| client.default_namespace());
             let reader = ClusterReader { client, namespace, progress };
             doctor::check(&reader, self.selector.as_deref()).await?
         } else {
-            let namespace = connection.namespace.as_deref();
-            Repository { paths: &self.filename, namespace, renders: !self.no_render, progress }
-                .check()
+            self.files.check(connection.namespace.as_deref(), progress).await
         };
 
         report.errors.iter().for_each(output::report);

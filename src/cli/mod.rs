@@ -9,6 +9,7 @@ mod freeze;
 mod output;
 mod policy;
 mod pull_request;
+mod repository;
 mod review;
 mod serve;
 mod status;

@@ -18,7 +18,7 @@ use crate::model::document::{Document, Origin};
 use crate::text;
 
 // With the limit on values, these keep the work on any file within 512 MiB.
-const MAX_FILE_BYTES: usize = 64 << 20;
+pub const MAX_FILE_BYTES: usize = 64 << 20;
 const MAX_FILE_OBJECTS: usize = 100_000;
 const MAX_PARAMETERS: usize = 1_000;
 /// More than any valid name, kind or `apiVersion`.

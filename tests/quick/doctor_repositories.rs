@@ -1,6 +1,7 @@
 //! `doctor -f .` at the root of a repository, with the real kubectl and Helm.
 
 use std::fs;
+use std::process::Command;
 
 use anyhow::Result;
 use lab::objects::items;
@@ -10,7 +11,7 @@ use tempfile::TempDir;
 
 use crate::support::{BINARY, ROOT, assert_has, command};
 
-const WORKLOAD: &str = "apiVersion: apps/v1
+pub const WORKLOAD: &str = "apiVersion: apps/v1
 kind: Deployment
 metadata: {name: web}
 spec:
@@ -21,7 +22,7 @@ spec:
       containers:
         - {name: app, image: app, resources: {requests: {cpu: 100m}}}
 ";
-const HPA: &str = "apiVersion: autoscaling/v2
+pub const HPA: &str = "apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
 metadata: {name: web}
 spec:
@@ -30,20 +31,20 @@ spec:
 ";
 
 /// With the count on line 5.
-fn counted(count: &str) -> String {
+pub fn counted(count: &str) -> String {
     WORKLOAD.replace("\nspec:\n", &format!("\nspec:\n  replicas: {count}\n"))
 }
 
 /// Each with its path and its text.
-type Files<'a> = &'a [(&'a str, &'a str)];
+pub type Files<'a> = &'a [(&'a str, &'a str)];
 
-struct Repository {
-    folder: TempDir,
-    tools: TempDir,
+pub struct Repository {
+    pub folder: TempDir,
+    pub tools: TempDir,
 }
 
 impl Repository {
-    fn new(files: Files) -> Result<Self> {
+    pub fn new(files: Files) -> Result<Self> {
         let folder = tempfile::tempdir()?;
         for (name, text) in files {
             let path = folder.path().join(name);
@@ -53,22 +54,27 @@ impl Repository {
         Ok(Self { folder, tools: tempfile::tempdir()? })
     }
 
-    fn with_tools(self, helm: Helm) -> Result<Self> {
+    pub fn with_tools(self, helm: Helm) -> Result<Self> {
         let tools = Tools::find()?;
         std::os::unix::fs::symlink(&tools.kubectl, self.tools.path().join("kubectl"))?;
         std::os::unix::fs::symlink(tools.helm(helm), self.tools.path().join("helm"))?;
         Ok(self)
     }
 
-    fn doctor(&self, flags: &str) -> Result<Output> {
+    pub fn command(&self, flags: &str) -> Command {
         let mut doctor = command(BINARY);
         doctor.current_dir(self.folder.path()).env("PATH", self.tools.path());
         doctor.env("HOME", self.tools.path()).args(["doctor", "-f", "."]);
-        doctor.args(flags.split_whitespace()).output()?.try_into()
+        doctor.args(flags.split_whitespace());
+        doctor
+    }
+
+    pub fn doctor(&self, flags: &str) -> Result<Output> {
+        self.command(flags).output()?.try_into()
     }
 
     /// Each as its code, unit and source.
-    fn findings(&self, flags: &str) -> Result<Vec<String>> {
+    pub fn findings(&self, flags: &str) -> Result<Vec<String>> {
         let output = self.doctor(&format!("-o json {flags}"))?;
         anyhow::ensure!(output.stderr.is_empty(), "{}", output.stderr);
         let line = |one: &Value| {
@@ -77,7 +83,7 @@ impl Repository {
         Ok(items(&output.json()?, "").iter().map(line).collect())
     }
 
-    fn last_line(&self, flags: &str) -> Result<String> {
+    pub fn last_line(&self, flags: &str) -> Result<String> {
         Ok(self.doctor(flags)?.stdout.lines().last().unwrap_or_default().to_owned())
     }
 }

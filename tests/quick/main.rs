@@ -5,6 +5,7 @@ mod command_line;
 mod doctor_causes;
 mod doctor_manifests;
 mod doctor_repositories;
+mod doctor_untrusted;
 mod layout;
 mod reference;
 mod saved_logs;

@@ -2,18 +2,21 @@
 
 mod layout;
 mod render;
+mod sandbox;
 mod trace;
 
 use std::collections::HashMap;
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Result, anyhow};
+use futures::{StreamExt, stream};
 use jiff::Timestamp;
 
 use self::layout::{PlainFile, Renderable, Renderer};
+pub use self::sandbox::Rendering;
+use self::sandbox::Sandbox;
 use super::autoscalers::Progress;
 use super::manifests::{TextFile, has_extension, may_be_manifest};
 use super::yaml;
@@ -54,18 +57,18 @@ pub struct Repository<'a> {
     pub paths: &'a [PathBuf],
     /// Of the objects that name none.
     pub namespace: Option<&'a str>,
-    /// Whether kustomize and Helm may be run.
-    pub renders: bool,
+    /// Nothing, if kustomize and Helm may not be run.
+    pub rendering: Option<Rendering>,
     pub progress: Progress<'a>,
 }
 
 impl Repository<'_> {
-    pub fn check(&self) -> Report {
+    pub async fn check(&self) -> Report {
         let mut report = Report::default();
         let layout = layout::find(self.paths, &mut report);
         let (mut units, mut rendered) = (Vec::new(), HashMap::new());
         for (renderable, outcome) in
-            layout.renderables.iter().zip(self.render_all(&layout.renderables))
+            layout.renderables.iter().zip(self.render_all(&layout.renderables).await)
         {
             if let Some((file, documents)) = note_rendering(renderable, outcome, &mut report) {
                 let name = renderable.folder().display().to_string();
@@ -114,25 +117,15 @@ impl Repository<'_> {
     }
 
     /// Nothing for a unit that is not to be rendered.
-    fn render_all(&self, units: &[Renderable]) -> Vec<Option<Result<TextFile>>> {
-        let (next, namespace, renders) = (AtomicUsize::new(0), self.namespace, self.renders);
-        let outcomes = parking_lot::Mutex::new(units.iter().map(|_| None).collect::<Vec<_>>());
-        let work = || {
-            let places = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-            for (place, unit) in places.map_while(|place| Some((place, units.get(place)?))) {
-                if renders && !unit.is_component {
-                    let rendered = render::render(unit, namespace);
-                    outcomes.lock()[place] = Some(rendered);
-                }
-            }
+    async fn render_all(&self, units: &[Renderable]) -> Vec<Option<Result<TextFile>>> {
+        let sandbox = self.rendering.filter(|_| !units.is_empty()).map(Sandbox::new);
+        let render = async |unit: &Renderable| match sandbox.as_ref()? {
+            _ if unit.is_component => None,
+            Ok(sandbox) => Some(render::render(sandbox, unit, self.namespace).await),
+            Err(error) => Some(Err(anyhow!("{error:#}"))),
         };
-        let threads = std::thread::available_parallelism().map_or(1, NonZero::get);
-        std::thread::scope(|scope| {
-            for _ in 0..threads.min(units.len()) {
-                scope.spawn(work);
-            }
-        });
-        outcomes.into_inner()
+        let at_once = std::thread::available_parallelism().map_or(1, NonZero::get);
+        stream::iter(units).map(render).buffered(at_once).collect().await
     }
 }
 
@@ -210,6 +203,9 @@ fn note_rendering(
                 report.findings.push(finding(Info, message, &fix));
             }
             return Some((file, documents));
+        }
+        Some(Err(error)) if error.is::<render::NeedsRemote>() => {
+            Some(finding(Warning, &error.to_string(), &render::with_remote(unit)))
         }
         Some(Err(error)) => Some(finding(Warning, &api::describe(&error), &by_hand)),
         None if unit.is_component => has_autoscaler().then(|| {

@@ -1,13 +1,13 @@
 //! Has the user's own kubectl, kustomize and Helm make the manifests.
 
 use std::ffi::OsString;
-use std::io::ErrorKind;
+use std::fmt;
 use std::path::Path;
-use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Result, bail};
 
 use super::layout::{Renderable, Renderer};
+use super::sandbox::Sandbox;
 use crate::client::manifests::TextFile;
 use crate::text::{self, shell_word};
 
@@ -40,26 +40,60 @@ pub fn by_hand(unit: &Renderable, flags: &str) -> String {
     format!("{program} {verb} {folder}{flags} | hpa-guard doctor -f -")
 }
 
-pub fn render(unit: &Renderable, namespace: Option<&str>) -> Result<TextFile> {
+pub fn with_remote(unit: &Renderable) -> String {
+    let folder = shell_word(&as_argument(unit.folder()).to_string_lossy());
+    format!("hpa-guard doctor -f {folder} --allow-remote # only if you trust the repository")
+}
+
+/// A tool tried to fetch something, at this address if it said so.
+#[derive(Debug)]
+pub struct NeedsRemote(Option<String>);
+
+impl NeedsRemote {
+    fn from_complaint(said: &str) -> Self {
+        let is_address =
+            |word: &&str| ["://", "git@", "github.com"].iter().any(|mark| word.contains(mark));
+        let address = said.split([' ', '\n', '"', '\'']).find(is_address);
+        Self(address.map(|address| text::clip(address, 200)))
+    }
+}
+
+impl fmt::Display for NeedsRemote {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let what = self.0.as_deref().unwrap_or("a remote file");
+        write!(f, "it needs {what}, and nothing is fetched without --allow-remote")
+    }
+}
+
+impl std::error::Error for NeedsRemote {}
+
+pub async fn render(
+    sandbox: &Sandbox,
+    unit: &Renderable,
+    namespace: Option<&str>,
+) -> Result<TextFile> {
+    let mut arguments = vec![std::path::absolute(unit.folder())?.into_os_string()];
+    if unit.renderer == Renderer::Helm {
+        arguments.extend(HELM_FLAGS.map(OsString::from));
+        arguments.push(format!("--namespace={}", namespace.unwrap_or("default")).into());
+        if !sandbox.allows_remote() {
+            // A schema's `$ref` may be any address, or any file of this machine.
+            arguments.push("--skip-schema-validation".into());
+        }
+    }
     for [program, verb] in commands(unit.renderer) {
-        let mut command = Command::new(program);
-        command.arg(verb).arg(as_argument(unit.folder()));
-        if unit.renderer == Renderer::Helm {
-            command.args(HELM_FLAGS).args(["--namespace", namespace.unwrap_or("default")]);
+        let Some(output) = sandbox.run(program, verb, &arguments).await? else { continue };
+        if output.status.success() {
+            return Ok(TextFile::decode(unit.file.display().to_string(), &output.stdout));
         }
-        // A remote base must not stop at a password prompt.
-        let output = match command.stdin(Stdio::null()).env("GIT_TERMINAL_PROMPT", "0").output() {
-            Err(error) if error.kind() == ErrorKind::NotFound => continue,
-            output => output.with_context(|| format!("cannot run {program}"))?,
-        };
-        if !output.status.success() {
-            let said = String::from_utf8_lossy(&output.stderr);
-            // Warnings come first.
-            let start = said.find("Error: ").or_else(|| said.find("error: ")).unwrap_or(0);
-            let words: Vec<_> = said[start..].split_whitespace().collect();
-            bail!("{program} {verb} failed: {}", text::without_middle(&words.join(" "), 600));
+        let said = String::from_utf8_lossy(&output.stderr);
+        // Warnings come first.
+        let said = &said[said.find("Error: ").or_else(|| said.find("error: ")).unwrap_or(0)..];
+        if sandbox.has_refused(said) {
+            bail!(NeedsRemote::from_complaint(said));
         }
-        return Ok(TextFile::decode(unit.file.display().to_string(), &output.stdout));
+        let words: Vec<_> = said.split_whitespace().collect();
+        bail!("{program} {verb} failed: {}", text::without_middle(&words.join(" "), 600));
     }
     let programs: Vec<_> = commands(unit.renderer).iter().map(|[program, _]| *program).collect();
     bail!("{} is not on the PATH", programs.join(" or "))
