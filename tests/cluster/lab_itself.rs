@@ -1,7 +1,7 @@
 use std::process::Stdio;
 
 use anyhow::Result;
-use lab::{Output, eventually};
+use lab::{Output, Tools, eventually, tools};
 
 use crate::support::assert_has;
 
@@ -10,6 +10,21 @@ fn another_run() -> Result<tokio::process::Command> {
     let mut command = tokio::process::Command::new(std::env::current_exe()?);
     command.arg("fight::the_count_follows").stdout(Stdio::null()).kill_on_drop(true);
     Ok(command)
+}
+
+/// `.ci/run` also runs this early, to have the newest version built in the background.
+#[tokio::test]
+async fn the_programs_are_of_the_version_asked_for() -> Result<()> {
+    let Tools { api_server, controller_manager, kubectl, .. } = Tools::find()?;
+    for (program, arguments) in [
+        (api_server, "--version"),
+        (controller_manager, "--version"),
+        (kubectl, "version --client"),
+    ] {
+        let output = Output::of(tokio::process::Command::new(program), arguments).await?.ok()?;
+        assert_has(output.stdout, &[&format!(" v{}", tools::kubernetes_version())]);
+    }
+    Ok(())
 }
 
 #[tokio::test]

@@ -23,6 +23,9 @@ const USERS: [(&str, &str, &str); 4] = [
     ("guest", "guest", "guests"),
 ];
 
+/// The minor versions in which an HPA's own tolerance needs a feature gate.
+const TOLERANCE_IS_ALPHA: [u32; 2] = [33, 34];
+
 /// The addresses of a real node, in a network namespace of its own.
 #[derive(Clone, Copy)]
 pub struct NodeNetwork {
@@ -90,7 +93,7 @@ impl ControlPlane {
         if options.audit_log {
             flags += " --audit-policy-file=audit-policy.json --audit-log-path=audit.jsonl";
         }
-        if tools.minor()? >= 33 {
+        if TOLERANCE_IS_ALPHA.contains(&tools.minor()?) {
             flags += " --feature-gates=HPAConfigurableTolerance=true";
         }
         let plane = Self {
@@ -236,7 +239,7 @@ impl ControlPlane {
                 options.controllers,
             ])
             .args(options.controller_flags);
-        if tools.minor()? >= 33 {
+        if TOLERANCE_IS_ALPHA.contains(&tools.minor()?) {
             command.arg("--feature-gates=HPAConfigurableTolerance=true");
         }
         *self.controllers.lock() =

@@ -13,6 +13,7 @@ mod busy_writers;
 mod control_plane;
 mod etcd;
 pub mod flood;
+mod go_build;
 mod guard;
 mod kubelet;
 mod metrics;

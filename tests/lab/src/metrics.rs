@@ -30,6 +30,10 @@ pub enum Load {
     Cpu(usize),
     /// These very items.
     Items(Vec<Value>),
+    /// The value of an External metric.
+    Total(i64),
+    /// The adapter answers with an error.
+    Broken,
 }
 
 #[derive(Clone)]
@@ -174,6 +178,11 @@ async fn answer(
     let mut items = match load {
         Some(Load::Cpu(millicores)) => metrics.share_out(namespace, &labels, millicores),
         Some(Load::Items(items)) => items,
+        Some(Load::Total(value)) => {
+            let now = format!("{:.0}", jiff::Timestamp::now());
+            vec![json!({"metricName": key, "timestamp": now, "value": value.to_string()})]
+        }
+        Some(Load::Broken) => return Err(StatusCode::INTERNAL_SERVER_ERROR),
         None => Vec::new(),
     };
     if last == "pods" {

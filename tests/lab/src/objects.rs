@@ -104,6 +104,12 @@ pub fn utilization(resource: &str, percent: i64) -> Value {
     json!({"type": "Resource", "resource": {"name": resource, "target": target}})
 }
 
+/// An External metric, with a lower-case name. `Load::Total(N)` under that name asks for N pods.
+pub fn external(name: &str) -> Value {
+    let target = json!({"type": "AverageValue", "averageValue": "1"});
+    json!({"type": "External", "external": {"metric": {"name": name}, "target": target}})
+}
+
 /// Aims at 50% CPU, so a load of 50m keeps one pod busy.
 pub fn hpa(name: &str, target: &Value, min: i64, max: i64) -> Value {
     let spec = json!({

@@ -8,7 +8,10 @@ use std::{env, fs, io};
 
 use anyhow::{Context, Result, ensure};
 
-const NEWEST_KUBERNETES: &str = "1.34.3";
+use crate::go_build;
+
+/// The last that conda-forge has, and so the default. A later one is built.
+const PREBUILT_KUBERNETES: &str = "1.34.3";
 const ETCD: &str = "etcd=3.4.16";
 const HELMS: [(&str, &str); 2] =
     [("kubernetes-helm=3.19.0", "helm3"), ("kubernetes-helm=4.2.0", "helm4")];
@@ -53,17 +56,38 @@ impl Tools {
     /// The minor version of Kubernetes.
     pub fn minor(&self) -> Result<u32> {
         let version = Command::new(&self.api_server).arg("--version").output()?.stdout;
-        let version = String::from_utf8(version)?;
-        let minor = version.split('.').nth(1).context("kube-apiserver names no version")?;
-        Ok(minor.parse()?)
+        minor_of(&String::from_utf8(version)?).context("kube-apiserver names no version")
     }
+}
+
+fn minor_of(version: &str) -> Option<u32> {
+    version.split('.').nth(1)?.parse().ok()
+}
+
+pub fn kubernetes_version() -> String {
+    env::var("LAB_KUBERNETES").unwrap_or_else(|_| PREBUILT_KUBERNETES.to_owned())
 }
 
 /// etcd, or a program of the Kubernetes version that `LAB_KUBERNETES` names.
 pub fn kubernetes(name: &str) -> Result<PathBuf> {
-    let version = env::var("LAB_KUBERNETES").unwrap_or_else(|_| NEWEST_KUBERNETES.to_owned());
-    let [server, client] = ["server", "client"].map(|part| format!("kubernetes-{part}={version}"));
-    program(&[&server, &client, ETCD], name)
+    let version = kubernetes_version();
+    let minor = minor_of(&version)
+        .filter(|_| version.starts_with("1.") && version.split('.').count() >= 3)
+        .with_context(|| format!("LAB_KUBERNETES is {version}, not a version such as 1.37.3"))?;
+    let prebuilt = |version: &str| {
+        let [server, client] =
+            ["server", "client"].map(|part| format!("kubernetes-{part}={version}"));
+        program(&[&server, &client, ETCD], name)
+    };
+    if Some(minor) <= minor_of(PREBUILT_KUBERNETES) || own_folder()?.is_some() {
+        prebuilt(&version)
+    } else if name == "etcd" {
+        prebuilt(PREBUILT_KUBERNETES)
+    } else {
+        // A lock of its own, since a build takes minutes and may have to install Go.
+        let build = |folder: &Path| go_build::kubernetes(name, &version, minor, folder);
+        Ok(cached(&format!("{name}-{version}"), "build.lock", build)?.join(name))
+    }
 }
 
 /// A program that comes with these conda-forge packages, each given as `NAME=VERSION`.
@@ -83,7 +107,7 @@ pub fn promtool() -> Result<PathBuf> {
     if let Ok(program) = which::which("promtool") {
         return Ok(program);
     }
-    let folder = cached("promtool", |folder| {
+    let folder = cached("promtool", "lock", |folder| {
         fs::create_dir_all(folder.join("lists/partial"))?;
         // With lists of its own, apt needs no root. Older releases keep promtool in `prometheus`.
         let script = r#"
@@ -112,7 +136,7 @@ fn existing(program: PathBuf) -> Result<PathBuf> {
 /// Returns the packages' prefix, for a test that needs more of it than a program.
 pub fn install(packages: &[&str]) -> Result<PathBuf> {
     let name = packages.join("_").replace('=', "-");
-    cached(&name, |prefix| {
+    cached(&name, "lock", |prefix| {
         let installer = ["micromamba", "mamba", "conda"]
             .into_iter()
             .find_map(|program| which::which(program).ok())
@@ -126,7 +150,7 @@ pub fn install(packages: &[&str]) -> Result<PathBuf> {
 }
 
 /// A folder of the user's cache, which `create` makes unless it has done so before.
-fn cached(name: &str, create: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
+fn cached(name: &str, lock: &str, create: impl FnOnce(&Path) -> Result<()>) -> Result<PathBuf> {
     let cache = env::var_os("XDG_CACHE_HOME")
         .map(PathBuf::from)
         .or_else(|| Some(env::home_dir()?.join(".cache")))
@@ -140,7 +164,7 @@ fn cached(name: &str, create: impl FnOnce(&Path) -> Result<()>) -> Result<PathBu
 
     // Tests start side by side, and only one may install.
     fs::create_dir_all(&cache)?;
-    let lock = File::create(cache.join("lock"))?;
+    let lock = File::create(cache.join(lock))?;
     lock.lock()?;
     if !complete.exists() {
         // Unlike `eprintln!`, this gets past the test harness.
