@@ -1,6 +1,7 @@
 //! Kubeconfigs as people have them, each given to the real kubectl too.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use anyhow::Result;
 use lab::objects::Edit;
@@ -113,6 +114,60 @@ async fn credentials(lab: &Lab) -> Result<()> {
     assert_has(both_fail(lab, admin, "--as ana").await?, &["User \"ana\" cannot list"]);
     both_connect(lab, admin, "--as ana --as-group team --as-group system:masters").await?;
     assert_has(both_fail(lab, admin, "--as-group team").await?, &["--as-group needs --as"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_credential_plugin_runs_only_if_the_kuberc_lets_it() -> Result<()> {
+    let lab = Lab::start(Options { controllers: "", ..options() }).await?;
+    let version = "client.authentication.k8s.io/v1";
+    let status = json!({"token": lab.api.token});
+    let answer = json!({"apiVersion": version, "kind": "ExecCredential", "status": status});
+    let plugin = lab.file("bin/log-in", format!("#!/bin/sh\n: >ran\necho '{answer}'\n"))?;
+    fs::set_permissions(&plugin, fs::Permissions::from_mode(0o755))?;
+    let exec = json!({"apiVersion": version, "command": "log-in", "interactiveMode": "Never"});
+    let kubeconfig = variant(&lab, "plugin", json!({}), Some(json!({"exec": exec})))?;
+
+    let path = |name| lab.processes().path(name);
+    let run = async |program: &std::path::Path, verb, (variable, value): (&str, &str)| {
+        let mut command = lab.processes().command(program);
+        command.env("KUBECONFIG", &kubeconfig).env("PATH", path("bin")).env(variable, value);
+        let output = Output::of(command, verb).await?;
+        let has_run = fs::remove_file(path("ran")).is_ok();
+        assert_eq!(has_run, output.status == Some(0), "{output:?}");
+        anyhow::Ok((has_run, output.stderr))
+    };
+    let (usual, deny) = (("KUBERC", ""), "credentialPluginPolicy: DenyAll");
+    let list = |entry: &str| format!("credentialPluginAllowlist: [{entry}]");
+    let only = |entry: &str| format!("credentialPluginPolicy: Allowlist\r\n{}", list(entry));
+    let rows = [
+        ("", usual, None),
+        (deny, usual, Some("is DenyAll")),
+        (deny, ("KUBERC", "off"), None),
+        (deny, ("KUBECTL_KUBERC", "false"), None),
+        ("", ("KUBERC", "missing"), Some("because of missing")),
+        (&only("{name: log-in}"), usual, None),
+        (&only(&format!("{{name: {plugin}}}")), usual, None),
+        (&only("{name: /elsewhere/log-in}"), usual, Some("does not name it")),
+        (&only(""), usual, Some("does not name it")),
+        (&list("{name: log-in}"), usual, Some("needs credentialPluginPolicy: Allowlist")),
+        ("credentialPluginPolicy: denyall", usual, Some("not AllowAll, DenyAll or Allowlist")),
+        (&only("{command: log-in}"), usual, None),
+    ];
+    for (policy, variable, refusal) in rows {
+        let head = "\u{feff}apiVersion: kubectl.config.k8s.io/v1beta1\r\nkind: Preference";
+        lab.file(".kube/kuberc", format!("{head}\r\n{policy}\r\n"))?;
+        let (has_run, said) = run(BINARY.as_ref(), "status", variable).await?;
+        assert_eq!(has_run, refusal.is_none(), "{policy}: {said}");
+        if let Some(cause) = refusal {
+            assert_has(said, &["credential plugin log-in is not run", cause]);
+        }
+        // Older ones know no policy, or no `command`.
+        if lab.tools.minor()? >= 36 {
+            let (theirs, said) = run(&lab.tools.kubectl, "get hpa", variable).await?;
+            assert_eq!(theirs, has_run, "{policy}: {said}");
+        }
+    }
     Ok(())
 }
 

@@ -1,5 +1,7 @@
 //! Finds the cluster and the credentials as kubectl does.
 
+mod kuberc;
+
 use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -39,8 +41,10 @@ impl Choice<'_> {
         // Its retries would make the user wait minutes for a metrics API that is down.
         config.default_retry = false;
         let (user, origin) = (config.auth_info.clone(), origin(&files));
-        let builder = ClientBuilder::try_from(config)
-            .map_err(|error| explain_credentials(error, &user))
+        let builder = kuberc::check_plugin(&user)
+            .and_then(|()| {
+                ClientBuilder::try_from(config).map_err(|error| explain_credentials(error, &user))
+            })
             .with_context(|| format!("cannot use {origin}"))?;
         let explain = move |error| explain_handshake(error, &origin);
         Ok(builder.with_layer(&MapErrLayer::new(explain)).build())
