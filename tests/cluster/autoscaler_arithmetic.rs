@@ -5,13 +5,15 @@ use std::collections::HashMap;
 use anyhow::Result;
 use fastrand::Rng;
 use futures::{StreamExt, TryStreamExt};
-use lab::objects::{Edit, hpa, items, named, namespace, running, text, utilization, workload};
+use lab::objects::{
+    Edit, cluster_scoped, hpa, items, named, namespace, running, text, utilization, workload,
+};
 use lab::{Lab, Load, Metrics, Options, eventually};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use self::State::{
-    Deleting, Failed, JustStarted, NeverReady, NoLongerReady, Pending, Ready, Stray,
+    Deleting, Failed, JustStarted, NeverReady, NoLongerReady, Pending, Ready, Renamed, Stray,
 };
 use crate::support::options;
 
@@ -28,6 +30,14 @@ enum State {
     Deleting,
     /// Only a sample, with no pod.
     Stray,
+    /// Ready, but with another name for the container that metrics ask about.
+    Renamed,
+}
+
+impl State {
+    fn containers(self) -> [&'static str; 2] {
+        [if self == Renamed { "c" } else { "a" }, "b"]
+    }
 }
 
 /// Requests and usage are in millicores for each of two containers.
@@ -92,6 +102,48 @@ fn upstream_table() -> Vec<Case> {
         expected: Some((percent, count)),
     };
     (1..).zip(rows).map(case).collect()
+}
+
+/// What a pod without the metric's container does changed in 1.33, and again in 1.35.
+fn renamed_containers() -> Vec<Case> {
+    let percent = json!({"type": "Utilization", "averageUtilization": 50});
+    let average = json!({"type": "AverageValue", "averageValue": "500m"});
+    let case = |(row, (target, usage, its_own))| {
+        let source = json!({"name": "cpu", "container": "a"}).with(json!({"target": target}));
+        let metric = json!({"type": "ContainerResource", "containerResource": source});
+        let ready = (Ready, 1000, Some(usage));
+        Case {
+            name: format!("renamed-{row}"),
+            current: 4,
+            pods: vec![ready, ready, ready, (Renamed, 1000, its_own)],
+            pod_spec: json!({}),
+            hpa_spec: json!({"metrics": [metric]}),
+            total: 0,
+            expected: None,
+        }
+    };
+    let rows: [(&Value, i64, Option<i64>); 4] = [
+        (&percent, 900, Some(900)),
+        (&percent, 900, None),
+        (&percent, 100, Some(100)),
+        (&average, 900, Some(900)),
+    ];
+    (1..).zip(rows).map(case).collect()
+}
+
+/// The controller goes on reading v1beta1. This version has no samples.
+async fn prefer_a_later_metrics_api(lab: &Lab) -> Result<()> {
+    let service = |version: &str| {
+        let name = format!("{version}.metrics.k8s.io");
+        cluster_scoped("apiregistration.k8s.io/v1", "APIService", &name)
+    };
+    let spec = lab.api.read(&service("v1beta1")).await?["spec"].with(json!({"version": "v1"}));
+    lab.api.create(&service("v1").with_spec(spec)).await?;
+    let is_preferred = async || {
+        lab.api.get("/apis/metrics.k8s.io/v1").await?;
+        Ok(lab.api.get("/apis/metrics.k8s.io").await?["preferredVersion"]["version"] == "v1")
+    };
+    eventually("v1 is preferred", is_preferred).await.map(drop)
 }
 
 fn random_metric(rng: &mut Rng, name: &str) -> Value {
@@ -230,7 +282,7 @@ impl Case {
                 let amounts = json!({"cpu": format!("{usage}m"), "memory": format!("{usage}m")});
                 samples.push(Metrics::sample(
                     &pod,
-                    ["a", "b"].map(|container| (container.to_owned(), amounts.clone())),
+                    state.containers().map(|container| (container.to_owned(), amounts.clone())),
                 ));
                 values.push(value(&pod, usage));
             }
@@ -256,7 +308,7 @@ impl Case {
 
     async fn create_pod(&self, lab: &Lab, pod: Value, state: State, request: i64) -> Result<()> {
         let requests = json!({"cpu": format!("{request}m"), "memory": format!("{request}m")});
-        let containers = ["a", "b"].map(
+        let containers = state.containers().map(
             |name| json!({"name": name, "image": "app:1", "resources": {"requests": requests}}),
         );
         let metadata = json!({"labels": {"app": self.name}, "finalizers": ["lab.example/keep"]});
@@ -272,7 +324,7 @@ impl Case {
             JustStarted => running(0, 0, true),
             Failed => json!({"status": {"phase": "Failed"}}),
             Pending => json!({}),
-            Ready | Deleting | Stray => running(900, 800, true),
+            Ready | Deleting | Stray | Renamed => running(900, 800, true),
         };
         lab.api.merge(&pod, "/status", &status).await?.ok()?;
         if state == Deleting {
@@ -313,8 +365,9 @@ impl Case {
 #[tokio::test]
 async fn explain_agrees_with_the_controller_on_upstreams_table_and_on_random_cases() -> Result<()> {
     let lab = Lab::start(Options { controllers: "", ..options() }).await?;
-    let cases: Vec<_> =
-        upstream_table().into_iter().chain((0..RANDOM_CASES).map(random_case)).collect();
+    prefer_a_later_metrics_api(&lab).await?;
+    let chosen = upstream_table().into_iter().chain(renamed_containers());
+    let cases: Vec<_> = chosen.chain((0..RANDOM_CASES).map(random_case)).collect();
     let explain = async |(number, case): (usize, &Case)| {
         let home = format!("case-{number}");
         lab.api.create(&namespace(&home)).await?;

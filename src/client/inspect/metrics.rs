@@ -43,7 +43,8 @@ struct MetricValue {
     value: Quantity,
 }
 
-/// The root of a metrics API, in the version that the cluster prefers.
+/// The root of a metrics API, in the version that the controller reads. The cluster's preference
+/// counts only among those that the controller knows.
 async fn root(client: &Client, group: &str) -> Result<String> {
     let found: Value =
         api::get(client, &format!("/apis/{group}")).await.map_err(
@@ -52,10 +53,17 @@ async fn root(client: &Client, group: &str) -> Result<String> {
                 _ => error,
             },
         )?;
-    Ok(format!(
-        "/apis/{}",
-        found["preferredVersion"]["groupVersion"].as_str().context("it has no version")?
-    ))
+    let known: &[&str] =
+        if group == "custom.metrics.k8s.io" { &["v1beta2", "v1beta1"] } else { &["v1beta1"] };
+    let version = std::iter::once(&found["preferredVersion"])
+        .chain(found["versions"].as_array().into_iter().flatten())
+        .filter_map(|served| served["version"].as_str())
+        .find(|version| known.contains(version))
+        .with_context(|| {
+            let known = known.join(" or ");
+            format!("no APIService provides {group} as {known}, which the HPA controller reads")
+        })?;
+    Ok(format!("/apis/{group}/{version}"))
 }
 
 pub async fn check_api(client: &Client, group: &str) -> Result<()> {

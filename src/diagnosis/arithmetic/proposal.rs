@@ -15,6 +15,7 @@ use jiff::Timestamp;
 use crate::diagnosis::Quantity;
 use crate::diagnosis::hpa::{Metric, MetricSource, MetricTarget};
 use crate::diagnosis::pods::{Participation, Pod, Sample, WarmUp};
+use crate::text;
 
 /// What a metrics API answered.
 #[derive(Debug)]
@@ -48,6 +49,8 @@ pub struct WorkloadState<'a> {
     pub pods: &'a [Pod],
     pub tolerance: Tolerance,
     pub warm_up: WarmUp,
+    /// Of Kubernetes. If it is not known, the newest behaviour is assumed.
+    pub minor_version: Option<u32>,
     pub now: Timestamp,
 }
 
@@ -187,9 +190,12 @@ impl<'a> Calculation<'a> {
                 if missing.pods == 0 && (unready.pods == 0 || ratio <= 1.0) {
                     let mut proposal = self.scale(counted.figure(), counted.pods, show);
                     if unready.pods > 0 {
-                        proposal
-                            .steps
-                            .insert(0, format!("{} left out", pods(unready.pods, "unready ")));
+                        let left_out = text::counted(
+                            unready.pods,
+                            "pod that is not ready",
+                            "pods that are not ready",
+                        );
+                        proposal.steps.insert(0, format!("the controller leaves out {left_out}"));
                     }
                     return proposal;
                 }
@@ -206,7 +212,8 @@ impl<'a> Calculation<'a> {
                 let mut proposal = self.scale(total, 0, show);
                 proposal.steps.insert(
                     0,
-                    "it is multiplied by the ready pods, of which there are none".to_owned(),
+                    "the controller multiplies by the number of ready pods, and none is ready"
+                        .to_owned(),
                 );
                 proposal
             }
@@ -232,8 +239,8 @@ impl<'a> Calculation<'a> {
     fn within(&self, ratio: f64, count: i32) -> String {
         let Tolerance { down, up, .. } = self.state.tolerance;
         format!(
-            "the ratio to the target, {ratio:.3}, is within the tolerance of {:.3} to {:.3}, \
-             so it stays at {count}",
+            "the metric is {ratio:.3} times its target, and the controller ignores {:.3} to \
+             {:.3}, so the count stays at {count}",
             1.0 - down,
             1.0 + up
         )
@@ -277,16 +284,17 @@ impl<'a> Calculation<'a> {
             all = all.with(missing);
             let guess = missing.usage * 100 / missing.weight.max(1);
             steps.push(format!(
-                "{} without a sample taken at {}, to be careful on the way down",
-                pods(missing.pods, ""),
+                "{} no measurement, so the controller assumes {} before it scales down",
+                text::counted(missing.pods, "pod has", "pods have"),
                 show(guess)
             ));
         } else if ratio > 1.0 {
             let idle = PodTotals { usage: 0, ..missing.with(unready) };
             all = all.with(idle);
             steps.push(format!(
-                "{} taken at 0, to be careful on the way up",
-                pods(idle.pods, "unready or unsampled ")
+                "{} not ready or not measured, so the controller assumes no load there before it \
+                 scales up",
+                text::counted(idle.pods, "pod is", "pods are")
             ));
         }
         let second = self.scale(all.figure(), all.pods, show);
@@ -298,16 +306,12 @@ impl<'a> Calculation<'a> {
             || (new_ratio > 1.0 && second.count < current);
         if second.count != current && (has_crossed || is_contrary) {
             steps.push(format!(
-                "that points the other way than the measured pods do, so it stays at {current}"
+                "that assumption would reverse the direction, so the count stays at {current}"
             ));
             return Proposal { count: current, steps };
         }
         Proposal { count: second.count, steps }
     }
-}
-
-fn pods(count: i128, adjective: &str) -> String {
-    format!("{count} {adjective}{}", if count == 1 { "pod is" } else { "pods are" })
 }
 
 /// By bisection, for a test that holds from some point on.
@@ -338,7 +342,15 @@ fn group_pods(
     let is_utilization = matches!(metric.target, MetricTarget::Utilization(_));
     let [mut counted, mut unready, mut missing, mut strays] = [PodTotals::default(); 4];
 
+    // Before 1.35, a pod without the container counted as one that requests nothing.
+    let required =
+        only.filter(|_| is_utilization && state.minor_version.is_none_or(|minor| minor >= 35));
+
     for pod in state.pods {
+        if let Some(name) = required {
+            let is_there = pod.spec.running().any(|container| container.name == name);
+            ensure!(is_there, "pod {} has no container {name}", pod.metadata.name);
+        }
         // Even an ignored pod must have the request.
         let weight = match pod.spec.request(&metric.name, only) {
             _ if !is_utilization => 100,
@@ -373,7 +385,7 @@ fn group_pods(
                 counted.with(PodTotals { pods: 0, usage: sample.value.0.into(), weight: 100 });
         }
     }
-    ensure!(counted.pods > 0 || counted.weight > 0, "no ready pod has a sample");
+    ensure!(counted.pods > 0 || counted.weight > 0, "no ready pod has been measured");
     ensure!(counted.weight > 0, "the pods request 0 {}", metric.name);
     Ok(Measurement::PerPod { counted, unready, missing, strays })
 }

@@ -18,8 +18,15 @@ fn propose(metric: &Value, current: i32, pods: &[Pod], reading: &Reading) -> (i1
         readiness_delay: SignedDuration::from_secs(30),
     };
     let tolerance = Tolerance { down: 0.1, up: 0.1, by_distance: false };
-    let state =
-        WorkloadState { current, status_replicas: current, pods, tolerance, warm_up, now: now() };
+    let state = WorkloadState {
+        current,
+        status_replicas: current,
+        pods,
+        tolerance,
+        warm_up,
+        minor_version: None,
+        now: now(),
+    };
     let hpa = hpa(&json!({"spec": {"metrics": [metric]}}));
     let calculation = Calculation::new(&hpa.spec.metrics[0], reading, state).unwrap();
     (calculation.figure(), calculation.propose(&|_| String::new()).count)

@@ -91,7 +91,8 @@ impl Observed<'_> {
             by_distance: self.minor_version.is_some_and(|minor| minor < 33),
         };
         let (pods, warm_up, now) = (self.pods, self.flags.warm_up, self.now);
-        WorkloadState { current, status_replicas, pods, tolerance, warm_up, now }
+        let minor_version = self.minor_version;
+        WorkloadState { current, status_replicas, pods, tolerance, warm_up, minor_version, now }
     }
 
     /// From the target's `/scale`, or else from the target itself.

@@ -151,7 +151,8 @@ async fn answer(
         .into_iter()
         .find(|(group, ..)| parts.first() == Some(group))
         .ok_or(StatusCode::NOT_FOUND)?;
-    let api_version = format!("{group}/{version}");
+    let asked_version = parts.get(1).copied().unwrap_or(version);
+    let api_version = format!("{group}/{asked_version}");
     let [_, _, _, namespace, .., last] = parts[..] else {
         let resource = json!({
             "name": "pods",
@@ -174,7 +175,8 @@ async fn answer(
         .or(labels["app.kubernetes.io/instance"].as_str())
         .unwrap_or_default();
     let key = if last == "pods" { app } else { last };
-    let load = metrics.loads.lock().get(key).cloned();
+    // Any other version that a test registers is served, and has no samples.
+    let load = metrics.loads.lock().get(key).filter(|_| asked_version == version).cloned();
     let mut items = match load {
         Some(Load::Cpu(millicores)) => metrics.share_out(namespace, &labels, millicores),
         Some(Load::Items(items)) => items,
