@@ -1,5 +1,6 @@
 //! Writers that ask for 1 replica again and again, and what became of their writes.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,8 +18,10 @@ const FEWEST_WRITES: usize = 51;
 #[derive(Debug, Default)]
 pub struct Tally {
     pub writes: usize,
-    /// Those that left the count at what they asked for.
+    /// Those that got past the guard. The ones after such a write find the count at 1 already, and
+    /// change nothing, so each generation of the workload counts once.
     pub overwrote: usize,
+    generations_at_one: BTreeSet<Option<i64>>,
     pub failures: Vec<String>,
     held_in_a_row: usize,
 }
@@ -28,7 +31,10 @@ impl Tally {
         self.writes += 1;
         let held_before = std::mem::take(&mut self.held_in_a_row);
         match reply {
-            Ok(reply) if reply.count() == 1 => self.overwrote += 1,
+            Ok(reply) if reply.count() == 1 => {
+                let generation = reply.body["metadata"]["generation"].as_i64();
+                self.overwrote += usize::from(self.generations_at_one.insert(generation));
+            }
             Ok(_) => self.held_in_a_row = held_before + 1,
             Err(error) => self.failures.push(format!("{error:#}")),
         }
@@ -38,7 +44,7 @@ impl Tally {
 impl fmt::Display for Tally {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { writes, overwrote, failures, .. } = self;
-        write!(f, "{writes} writes, {} failed, {overwrote} left the count at 1", failures.len())
+        write!(f, "{writes} writes, {} failed, {overwrote} got past the guard", failures.len())
     }
 }
 
