@@ -1,20 +1,41 @@
-//! From the released chart, its values and what its server stored, to today's.
+//! From each released chart, its values and what its server stored, to today's.
+//!
+//! The old pods run today's binary, unless `LAB_RELEASED_BINARY` names a released one.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
 use lab::objects::{Edit, crd, deployment, items, named, text};
-use lab::{BusyWriters, CHART, Helm, Lab, RELEASED_CHART, eventually};
+use lab::{BusyWriters, CHART, Helm, Lab, Options, eventually};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, KeyPair, KeyUsagePurpose};
 use serde_json::{Value, json};
 
-use crate::support::{ROOT, at_rest, content_hpa, options};
+use crate::support::{ROOT, assert_has, at_rest, content_hpa, guarded, options};
 
-const LEDGER: &str = include_str!("../fixtures/replicaaudit-v1.json");
+const VERSION: &str = env!("CARGO_PKG_VERSION");
 
-fn released_values() -> String {
-    format!("-f '{ROOT}/tests/fixtures/released/values.yaml'")
+struct Release {
+    /// In `tests/fixtures`.
+    folder: &'static str,
+    ledger: &'static str,
+}
+
+const FIRST: Release =
+    Release { folder: "released", ledger: include_str!("../fixtures/replicaaudit-v1.json") };
+const SECOND: Release = Release {
+    folder: "released-3719287",
+    ledger: include_str!("../fixtures/released-3719287/replicaaudit.json"),
+};
+
+impl Release {
+    fn chart(&self) -> String {
+        format!("{ROOT}/tests/fixtures/{}/chart", self.folder)
+    }
+
+    fn values(&self) -> String {
+        format!("-f '{ROOT}/tests/fixtures/{}/values.yaml'", self.folder)
+    }
 }
 
 /// The Secret as the released server filled it. It is made here because it holds a private key.
@@ -46,22 +67,41 @@ async fn parts_of_release(lab: &Lab, helm: Helm) -> Result<BTreeSet<String>> {
 
 /// Whether every field of `part` is in `whole`, which a later version may have added to.
 fn is_within(part: &Value, whole: &Value) -> bool {
-    *whole == whole.with(part.clone())
+    // A merge patch takes a null for an absent field.
+    let whole = json!({}).with(whole.clone());
+    whole == whole.with(part.clone())
 }
 
-async fn upgrade_loses_nothing(lab: &Lab, helm: Helm, web: &Value, flags: &str) -> Result<()> {
+/// A node never pulls a tag that it has, so only a new tag brings the new binary.
+async fn every_pod_runs_this_version(lab: &Lab) -> Result<()> {
+    let pods = lab.api.list("/api/v1/namespaces/hpa-guard/pods").await?;
+    let images: BTreeSet<_> =
+        pods.iter().map(|pod| text(pod, "/spec/containers/0/image")).collect();
+    let tags: Vec<_> = images.iter().filter_map(|image| image.rsplit(':').next()).collect();
+    assert_eq!(tags, [VERSION]);
+    for replica in lab.guard().replicas() {
+        assert_has(replica.log(), &[&format!(r#""version":"{VERSION}""#)]);
+    }
+    Ok(())
+}
+
+async fn upgrade_loses_nothing(
+    lab: &Lab,
+    helm: Helm,
+    web: &Value,
+    (from, flags): (Release, &str),
+) -> Result<()> {
     let secret = lab.api.create(&released_ca_secret()?).await?.body;
-    let guard = lab.install_with(helm, RELEASED_CHART, &released_values()).await?;
-    let ledger: Value = serde_json::from_str(LEDGER)?;
+    let guard = lab.install_with(helm, &from.chart(), &from.values()).await?;
+    let ledger: Value = serde_json::from_str(from.ledger)?;
     lab.api.create(&ledger).await?;
     let (parts, bundle) = (parts_of_release(lab, helm).await?, guard.ca_bundle().await?);
 
     let busy = BusyWriters::start(&lab.api, web, 2, Duration::from_millis(100));
-    // A new image, as any real upgrade has.
-    let flags = format!("{flags} --set image.tag=next");
-    lab.install_with(helm, CHART, &flags).await?;
+    lab.install_with(helm, CHART, flags).await?;
     busy.were_unharmed_by(&format!("Helm {helm:?} {flags}")).await?;
     drop(busy);
+    every_pod_runs_this_version(lab).await?;
 
     let lost = &parts - &parts_of_release(lab, helm).await?;
     assert!(lost.is_empty(), "{flags}: {lost:?}");
@@ -81,8 +121,10 @@ async fn upgrade_loses_nothing(lab: &Lab, helm: Helm, web: &Value, flags: &str) 
     eventually("the new replicas have added to the records", is_recorded).await?;
     let stored = lab.api.read(&ledger).await?;
     for list in ["/history", "/writers"] {
-        let released = &items(&ledger, list)[0];
-        assert!(items(&stored, list).iter().any(|entry| is_within(released, entry)), "{stored}");
+        for released in items(&ledger, list) {
+            let is_kept = items(&stored, list).iter().any(|entry| is_within(released, entry));
+            assert!(is_kept, "{released} is not in {stored}");
+        }
     }
 
     lab.helm(helm, "uninstall hpa-guard -n hpa-guard").await?.ok()?;
@@ -94,25 +136,59 @@ async fn upgrade_loses_nothing(lab: &Lab, helm: Helm, web: &Value, flags: &str) 
 }
 
 async fn upgrades_lose_nothing(helm: Helm) -> Result<()> {
-    let lab = Lab::start(options()).await?;
+    let released_binary = std::env::var_os("LAB_RELEASED_BINARY").map(std::fs::canonicalize);
+    let lab =
+        Lab::start(Options { released_binary: released_binary.transpose()?, ..options() }).await?;
     for kind in ["ServiceMonitor", "PrometheusRule"] {
         lab.define("monitoring.coreos.com/v1", kind, json!({})).await?;
     }
     lab.create_restricted_namespace().await?;
     let web = deployment("web", 3);
     at_rest(&lab, &web, &content_hpa(&web)).await?;
-    for flags in ["--reuse-values", &released_values()] {
-        upgrade_loses_nothing(&lab, helm, &web, flags).await?;
+    for upgrade in [(FIRST, "--reuse-values"), (FIRST, &FIRST.values()), (SECOND, "--reuse-values")]
+    {
+        upgrade_loses_nothing(&lab, helm, &web, upgrade).await?;
     }
     Ok(())
 }
 
 #[tokio::test]
-async fn helm_3_upgrades_the_released_chart_and_loses_nothing() -> Result<()> {
+async fn helm_3_upgrades_each_released_chart_and_loses_nothing() -> Result<()> {
     upgrades_lose_nothing(Helm::V3).await
 }
 
 #[tokio::test]
-async fn helm_4_upgrades_the_released_chart_and_loses_nothing() -> Result<()> {
+async fn helm_4_upgrades_each_released_chart_and_loses_nothing() -> Result<()> {
     upgrades_lose_nothing(Helm::V4).await
+}
+
+#[tokio::test]
+async fn the_second_releases_note_and_freeze_still_count() -> Result<()> {
+    let lab = guarded("--set replicaCount=1").await?;
+    let marks: Value =
+        serde_json::from_str(include_str!("../fixtures/released-3719287/annotations.json"))?;
+    let marked = |kind: &str| json!({"metadata": {"annotations": marks[kind]}});
+    let web = deployment("web", 3);
+    let hpa = content_hpa(&web).with(marked("HorizontalPodAutoscaler"));
+
+    // Frozen at 0, from 3.
+    lab.api.create(&web).await?;
+    lab.api.create(&hpa).await?;
+    lab.api.reaches(&web, 0).await?;
+    assert_has(lab.hpa_guard("status").await?.ok()?.stdout, &["database move"]);
+    lab.hpa_guard("unfreeze deploy/web").await?.ok()?;
+    assert_eq!(lab.api.count(&web).await?, 3);
+    let left = lab.api.read(&hpa).await?["metadata"]["annotations"].to_string();
+    assert!(!left.contains("hpa-guard.io"), "{left}");
+
+    // Helm asked for 5 at a live 3. Only what ties the note to one object and moment is new.
+    let stored = lab.api.read(&web).await?["metadata"].take();
+    let (key, now) = ("hpa-guard.io/held", format!("{:.0}", jiff::Timestamp::now()));
+    let note: Value = serde_json::from_str(marks["Deployment"][key].as_str().unwrap())?;
+    let note =
+        note.with(json!({"uid": stored["uid"], "generation": stored["generation"], "time": now}));
+    let noted = marked("Deployment").with_annotation(key, &note.to_string());
+    lab.api.merge(&web, "?fieldManager=helm", &noted).await?.ok()?;
+    lab.api.delete(&hpa).await?;
+    lab.api.reaches(&web, 5).await.map(drop)
 }

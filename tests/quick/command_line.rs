@@ -1,10 +1,14 @@
+use std::fs;
 use std::io::Write;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
-use serde_json::json;
+use lab::objects::{Edit, items};
+use serde_json::{Value, json};
 
-use crate::support::{BINARY, REVIEW, assert_has, command, offline};
+use crate::support::{BINARY, REVIEW, ROOT, assert_has, command, offline};
 
+const VERSION: &str = env!("CARGO_PKG_VERSION");
 const HPA: &str = include_str!("../../examples/hpa.yaml");
 
 #[test]
@@ -132,6 +136,53 @@ fn a_freeze_that_makes_no_sense_is_refused_before_any_connection() -> Result<()>
         ("freeze --all --until 9999-12-31T23:59:59Z --dry-run", "no cluster to connect to"),
     ] {
         assert_has(offline(arguments, "")?.failure()?, &[cause]);
+    }
+    Ok(())
+}
+
+fn files_in(folder: &str) -> Result<Vec<PathBuf>> {
+    Path::new(ROOT).join(folder).read_dir()?.map(|entry| Ok(entry?.path())).collect()
+}
+
+/// A chart's own version, and the image's tag.
+fn versions_of(chart: &Path) -> Result<[Value; 2]> {
+    let chart: Value = serde_saphyr::from_str(&fs::read_to_string(chart.join("Chart.yaml"))?)?;
+    Ok(["version", "appVersion"].map(|field| chart[field].clone()))
+}
+
+#[test]
+fn the_crate_the_chart_and_the_install_commands_name_one_version() -> Result<()> {
+    assert_eq!(offline("--version", "")?.ok()?.stdout, format!("hpa-guard {VERSION}\n"));
+    assert_eq!(versions_of(lab::CHART.as_ref())?, [VERSION; 2]);
+    Ok(())
+}
+
+/// A node that has an image with this tag would not pull the new one.
+#[test]
+fn the_version_is_that_of_no_pinned_release() -> Result<()> {
+    let mut charts: Vec<_> =
+        files_in("tests/fixtures")?.iter().map(|it| it.join("chart")).collect();
+    charts.retain(|chart| chart.exists());
+    assert!(charts.len() >= 2, "{charts:?}");
+    for chart in charts {
+        assert!(!versions_of(&chart)?.contains(&VERSION.into()), "{}", chart.display());
+    }
+    Ok(())
+}
+
+#[test]
+fn the_second_releases_log_opens_whole() -> Result<()> {
+    let log = include_str!("../fixtures/released-3719287/audit.log");
+    let output = offline("audit -f - -o json", log)?.ok()?;
+    assert_eq!(output.stderr, "");
+    let runs = output.json()?;
+    for line in log.lines() {
+        // A run keeps the time and the request of only one of its records.
+        let not_kept = json!({"schema": null, "level": null, "time": null, "requestUid": null});
+        let record = serde_json::from_str::<Value>(line)?.with(not_kept);
+        let has_it =
+            |run: &Value| record.as_object().unwrap().iter().all(|(key, value)| run[key] == *value);
+        assert!(items(&runs, "").iter().any(has_it), "{record} is not in {runs}");
     }
     Ok(())
 }

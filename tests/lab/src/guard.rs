@@ -12,7 +12,9 @@ use crate::objects::{self, Edit, text};
 use crate::{Helm, Lab, Replica, eventually};
 
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/hpa-guard");
-/// The chart of version 0.1.0, which every later one must upgrade.
+/// The version of both releases so far.
+pub const RELEASED_VERSION: &str = "0.1.0";
+/// The chart of the first release.
 pub const RELEASED_CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/released/chart");
 /// The name of the release, its namespace and its objects.
 pub const RELEASE: &str = "hpa-guard";

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering};
 use std::time::Duration;
@@ -16,12 +16,13 @@ use tokio::task::JoinSet;
 
 use crate::control_plane::ControlPlane;
 use crate::objects::{self, Edit, text};
-use crate::{Api, Options, Processes, Replica, network};
+use crate::{Api, Options, Processes, RELEASED_VERSION, Replica, network};
 
 pub struct Node {
     pub api: Api,
     pub processes: Arc<Processes>,
     pub binary: PathBuf,
+    released_binary: Option<PathBuf>,
     /// Beside a real node it only lists them, for the metrics.
     runs_pods: bool,
     /// The way by which the guard reaches the API server.
@@ -46,6 +47,7 @@ impl Node {
             api: plane.api("admin")?,
             processes: Arc::clone(&plane.processes),
             binary: options.binary.clone(),
+            released_binary: options.released_binary.clone(),
             runs_pods: options.real_node.is_none(),
             api_proxy: proxy.local_addr()?,
             is_api_cut: watch::Sender::new(false),
@@ -66,6 +68,11 @@ impl Node {
             }
         });
         Ok(node)
+    }
+
+    pub fn binary_in(&self, image: &str) -> &Path {
+        let is_released = image.ends_with(&format!(":{RELEASED_VERSION}"));
+        self.released_binary.as_deref().filter(|_| is_released).unwrap_or(&self.binary)
     }
 
     fn notice(self: &Arc<Self>, pod: &Value, is_deleted: bool) {

@@ -39,7 +39,7 @@ pub use api::{Api, Reply};
 pub use assertions::{assert_has, column};
 pub use busy_writers::{BusyWriters, Tally};
 pub use control_plane::{HOSTILE_USER, NodeNetwork, OPERATOR_USER};
-pub use guard::{CHART, Guard, RELEASE, RELEASED_CHART};
+pub use guard::{CHART, Guard, RELEASE, RELEASED_CHART, RELEASED_VERSION};
 pub use metrics::{Load, Metrics, sum_of};
 pub use process::{Output, Processes, memory_bytes};
 pub use replica::Replica;
@@ -58,6 +58,8 @@ const PATIENCE: Duration = Duration::from_secs(90);
 pub struct Options {
     /// What the chart's pods run.
     pub binary: PathBuf,
+    /// What they run instead if their image has the tag `RELEASED_VERSION`.
+    pub released_binary: Option<PathBuf>,
     /// With none, no controller manager is started.
     pub controllers: &'static str,
     pub api_server_flags: &'static [&'static str],
@@ -72,6 +74,7 @@ impl Options {
     pub fn new(binary: impl Into<PathBuf>) -> Self {
         Self {
             binary: binary.into(),
+            released_binary: None,
             controllers: "horizontalpodautoscaling,deployment,replicaset,replicationcontroller,\
                           statefulset,garbagecollector",
             api_server_flags: &[],

@@ -131,7 +131,8 @@ impl Replica {
         let config =
             kubeconfig(node.api_proxy, &self.processes, text(&token.body, "/status/token"));
 
-        let mut command = self.processes.command(&node.binary);
+        let mut command =
+            self.processes.command(node.binary_in(text(pod, "/spec/containers/0/image")));
         command
             .env("KUBECONFIG", self.processes.write(&format!("{}.kubeconfig", self.name), config)?)
             .env("HOSTNAME", &self.name);
