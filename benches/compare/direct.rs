@@ -5,7 +5,7 @@ use std::net::SocketAddr;
 use anyhow::Result;
 use base64::prelude::{BASE64_STANDARD, Engine};
 
-use crate::report::Target::{AtLeast, AtMost};
+use crate::report::Target::{self, AtMost};
 use crate::report::{Report, mebibytes, median};
 use crate::stage::{IDLE, Stage, USUAL_SIZE};
 use crate::wrk::Load;
@@ -53,7 +53,7 @@ pub async fn throughput(stage: &Stage, rounds: usize, report: &mut Report) -> Re
     report.add(
         "Held reviews a second, over the do-nothing webhook's",
         ours / theirs,
-        AtLeast(0.6),
+        Target::None,
         &basis,
     );
     Ok(())

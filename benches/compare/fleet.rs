@@ -5,7 +5,7 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use lab::Output;
 use lab::objects::{Edit, deployment, items, namespace};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::report::Target::AtMost;
 use crate::report::{Report, median};
@@ -15,11 +15,6 @@ const MAINTAINED: &str = "maintained";
 const TOGETHER: usize = 20;
 /// kubectl takes many seconds for each.
 const MAX_LIST_ROUNDS: usize = 3;
-
-pub async fn run(stage: &Stage, rounds: usize, report: &mut Report) -> Result<()> {
-    freeze(stage, rounds, report).await?;
-    status(stage, rounds.min(MAX_LIST_ROUNDS), report).await
-}
 
 async fn timed(command: impl Future<Output = Result<Output>>) -> Result<(f64, Output)> {
     let started = Instant::now();
@@ -34,37 +29,47 @@ fn applied(namespace: &str, number: usize) -> Value {
     manifest.with_annotation(key, &manifest.to_string())
 }
 
-async fn status(stage: &Stage, rounds: usize, report: &mut Report) -> Result<()> {
+pub async fn status(stage: &Stage, rounds: usize, report: &mut Report) -> Result<()> {
     let lab = &stage.lab;
     let hpas =
         format!("/apis/autoscaling/v2/namespaces/{CROWDED}/horizontalpodautoscalers?limit=1");
     let others = lab.api.get(&hpas).await?["metadata"]["remainingItemCount"].as_u64();
     let count = usize::try_from(others.unwrap_or(0))? + 1;
     eprintln!("creating {count} Deployments in {CROWDED}");
-    // Other parts make their own app-0.
+    // Other cases make their own app-0.
     lab.api.create_all((1..count).map(|number| applied(CROWDED, number))).await?;
 
-    let (mut ours, mut theirs) = (Vec::new(), Vec::new());
-    for _ in 0..rounds {
+    let (mut ours, mut summed, mut theirs) = (Vec::new(), Vec::new(), Vec::new());
+    for _ in 0..rounds.min(MAX_LIST_ROUNDS) {
         let (seconds, output) = timed(lab.hpa_guard("status -A")).await?;
         let found = output.stdout.lines().filter(|line| line.starts_with(CROWDED));
         ensure!(found.filter(|line| line.contains("kubectl apply (3)")).count() == count - 1);
         ours.push(seconds);
+        let (seconds, output) = timed(lab.hpa_guard("status -A --summary -o json")).await?;
+        let is_ours = |row: &Value| row["namespace"] == CROWDED && row["stillAsking"] == count - 1;
+        ensure!(items(&output.json()?, "").iter().any(is_ours), "{}", output.stdout);
+        summed.push(seconds);
         let (seconds, output) = timed(lab.kubectl("get hpa,deploy -A -o json")).await?;
         ensure!(items(&output.json()?, "/items").len() >= 2 * count - 1);
         theirs.push(seconds);
     }
-    let (ours, theirs) = (median(&ours), median(&theirs));
+    let (ours, summed, theirs) = (median(&ours), median(&summed), median(&theirs));
     report.add(
         &format!("`status -A` with {count} workloads, over `kubectl get hpa,deploy -A -o json`"),
         ours / theirs,
         AtMost(1.0),
         &format!("{ours:.2} and {theirs:.2} s"),
     );
+    report.add(
+        &format!("`status -A --summary` with {count} workloads, over `status -A`"),
+        summed / ours,
+        AtMost(1.2),
+        &format!("{summed:.2} and {ours:.2} s"),
+    );
     Ok(())
 }
 
-async fn freeze(stage: &Stage, rounds: usize, report: &mut Report) -> Result<()> {
+pub async fn freeze(stage: &Stage, rounds: usize, report: &mut Report) -> Result<()> {
     let lab = &stage.lab;
     lab.api.create(&namespace(MAINTAINED)).await?;
     lab.api.create_all((0..TOGETHER).map(|number| applied(MAINTAINED, number))).await?;
@@ -79,29 +84,16 @@ async fn freeze(stage: &Stage, rounds: usize, report: &mut Report) -> Result<()>
             ensure!(output.stdout.matches("is frozen at 3").count() == count);
             times.push(seconds);
             lab.hpa_guard(&format!("un{freeze}")).await?.ok()?;
-            wait_for_records(stage).await?;
+            stage.wait_for_records(MAINTAINED).await?;
         }
     }
     let (one, all) = (median(&one), median(&all));
     let basis = format!("{all:.3} and {one:.3} s");
     report.add("Freezing twenty workloads, over freezing one", all / one, AtMost(3.0), &basis);
 
-    // The other parts count the cluster's HPAs.
+    // The other cases count the cluster's HPAs.
     for number in 0..TOGETHER {
         lab.api.delete(&stage::hpa(MAINTAINED, &format!("app-{number}"))).await?;
     }
     Ok(())
-}
-
-/// What the guard stores of one command would otherwise be timed with the next.
-async fn wait_for_records(stage: &Stage) -> Result<()> {
-    let audits = format!("/apis/hpa-guard.io/v1/namespaces/{MAINTAINED}/replicaaudits");
-    let is_stored = async || {
-        let mut records = stage.lab.guard().records();
-        records.retain(|record| record["namespace"] == json!(MAINTAINED));
-        let stored = stage.lab.api.list(&audits).await?;
-        let stored: u64 = stored.iter().filter_map(|audit| audit["total"].as_u64()).sum();
-        Ok(stored >= records.len() as u64)
-    };
-    lab::eventually("the guard has stored its records", is_stored).await.map(drop)
 }

@@ -11,6 +11,9 @@ use crate::report::Target::AtMost;
 use crate::report::{Report, mebibytes, median};
 use crate::stage::{CROWDED, HPAS, Stage, hpa};
 
+/// The peak differs by a few MiB from one start to the next.
+const PEAKS: usize = 3;
+
 /// Downloads the pages and reads nothing of them but the token for the next.
 async fn plain_list(stage: &Stage) -> Result<f64> {
     let (started, mut token) = (Instant::now(), String::new());
@@ -41,11 +44,21 @@ pub async fn start_up(stage: &Stage, rounds: usize, report: &mut Report) -> Resu
 }
 
 pub async fn peak(stage: &Stage, hpas: &str, limit: f64, report: &mut Report) -> Result<()> {
+    let mut peaks = Vec::new();
+    for _ in 0..PEAKS {
+        peaks.push(peak_over_a_relist(stage).await?);
+    }
+    let highest = peaks.iter().copied().fold(0.0, f64::max);
+    let basis = format!("the highest of {peaks:.1?}");
+    report.add(&format!("Peak MiB with {hpas}"), highest, AtMost(limit), &basis);
+    Ok(())
+}
+
+async fn peak_over_a_relist(stage: &Stage) -> Result<f64> {
     let (lab, guard, replica) = (&stage.lab, stage.lab.guard(), stage.replica());
     stage.restart_guard().await?;
     let lists = || replica.log().matches("listed the HPAs").count();
     let (pid, listed) = (replica.pid()?, lists());
-    let first = mebibytes(pid, "VmHWM")?;
 
     // A restarted API server cannot resume a watch from before the last write, which forces a
     // relist.
@@ -54,9 +67,7 @@ pub async fn peak(stage: &Stage, hpas: &str, limit: f64, report: &mut Report) ->
     lab.control_plane.start_api_server().await?;
     eventually("it has listed again", async || Ok(lists() > listed)).await?;
     guard.wait_for_index(stage.hpa_count().await?).await?;
-    let basis = format!("{first:.0} MiB after the first list; the peak includes a relist");
-    report.add(&format!("Peak MiB with {hpas}"), mebibytes(pid, "VmHWM")?, AtMost(limit), &basis);
-    Ok(())
+    mebibytes(pid, "VmHWM")
 }
 
 /// HPAs as large as a tenant can make them: by a target's name, and by an annotation.

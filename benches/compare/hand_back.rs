@@ -5,25 +5,28 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use lab::Counts;
 use lab::objects::Edit;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::report::Target::AtMost;
 use crate::report::{Report, median};
 use crate::stage::{GUARDED, Stage, UNGUARDED, USUAL_SIZE, create_hpa, hpa, manifest};
 
 /// For a replacement of the autoscaler to appear.
-const DELIBERATE_WAIT: Duration = Duration::from_secs(3);
+pub const DELIBERATE_WAIT: Duration = Duration::from_secs(3);
+
+/// A Deployment of 3, in a Helm release of its own.
+pub fn released(namespace: &str, name: &str) -> Value {
+    manifest(namespace, 3, USUAL_SIZE)
+        .with(json!({"metadata": {"name": name, "labels": {"released": ""}}}))
+        .with_annotation("meta.helm.sh/release-name", name)
+}
 
 pub async fn latency(stage: &Stage, rounds: usize, report: &mut Report) -> Result<()> {
     let api = &stage.lab.api;
     let (mut ours, mut plain) = (Vec::new(), Vec::new());
     for round in 0..rounds {
         let name = format!("released-{round}");
-        let [held, free] = [GUARDED, UNGUARDED].map(|namespace| {
-            manifest(namespace, 3, USUAL_SIZE)
-                .with(json!({"metadata": {"name": name}}))
-                .with_annotation("meta.helm.sh/release-name", &name)
-        });
+        let [held, free] = [GUARDED, UNGUARDED].map(|namespace| released(namespace, &name));
         let hpa = hpa(GUARDED, &name);
         api.apply(&held, "helm").await?.ok()?;
         api.apply(&free, "helm").await?.ok()?;

@@ -9,6 +9,7 @@ mod footprint;
 mod growth;
 mod hand_back;
 mod idle_webhook;
+mod mass_hand_back;
 mod report;
 mod soak;
 mod stage;
@@ -25,22 +26,43 @@ use self::report::Report;
 use self::stage::{CROWDED, GUARDED, Stage};
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Part {
-    Direct,
-    Footprint,
-    Api,
-    HandBack,
-    Fleet,
-    Soak,
+enum Case {
+    /// Memory with HPAs as large as they can be
     Oversized,
+    /// The offline commands, on ten times the input
     Growth,
+    /// Reviews a second, sent straight to the guard
+    Direct,
+    /// Time and memory, by the size of the review
+    Sizes,
+    /// A held write through the API server, with 1 HPA and with 50,000
+    HeldWrite,
+    /// One hand-back
+    HandBack,
+    /// 500 hand-backs at once
+    MassHandBack,
+    /// From start to ready
+    StartUp,
+    /// The peak with 10,000 HPAs and with 50,000
+    Memory,
+    /// The in-tree policy and no guard at all; redraws the chart
+    Alternatives,
+    /// Twenty workloads beside one
+    Freeze,
+    /// With 10,000 workloads, plain and summed up
+    Status,
+    /// Memory and the index under minutes of churn
+    Soak,
 }
 
 #[derive(Parser)]
 #[command(bin_name = "cargo bench --")]
 struct Arguments {
-    /// Run only these parts
-    parts: Vec<Part>,
+    /// Run only these cases
+    cases: Vec<Case>,
+    /// Use a twentieth of the objects, to see that a case works; its figures then mean little
+    #[arg(long)]
+    trial: bool,
     #[arg(long, default_value_t = 15)]
     rounds: usize,
     #[arg(long, default_value = "10m", value_parser = humantime::parse_duration)]
@@ -67,58 +89,88 @@ async fn main() -> Result<()> {
         Some(binary) => binary.canonicalize()?,
         None => build_static(scratch.path().join("hpa-guard"))?,
     };
-    let wants = |part| arguments.parts.is_empty() || arguments.parts.contains(&part);
-    let rounds = arguments.rounds;
-
-    if wants(Part::Oversized) {
+    if arguments.wants(&[Case::Oversized]) {
         footprint::oversized(&Stage::set_up(&binary).await?, &mut report).await?;
     }
-    if wants(Part::Growth) {
+    if arguments.wants(&[Case::Growth]) {
         growth::run(&binary, &mut report)?;
     }
-    if !arguments.parts.is_empty() && arguments.parts.iter().all(|part| *part == Part::Growth) {
-        report.print();
-        return Ok(());
-    }
-    let stage = Stage::set_up(&binary).await?;
-    if wants(Part::Direct) {
-        direct::throughput(&stage, rounds, &mut report).await?;
-        direct::sizes(&stage, &mut report).await?;
-    }
-    if wants(Part::Api) {
-        through_api::against_constant_patch(&stage, (GUARDED, "1 HPA"), rounds, &mut report)
-            .await?;
-    }
-    if wants(Part::HandBack) {
-        hand_back::latency(&stage, rounds, &mut report).await?;
-    }
-    if wants(Part::Footprint) || wants(Part::Api) || wants(Part::Fleet) || wants(Part::Soak) {
-        stage.add_hpas(CROWDED, 0..10_000).await?;
-    }
-    if wants(Part::Footprint) {
-        footprint::start_up(&stage, rounds, &mut report).await?;
-        footprint::peak(&stage, "10,000 HPAs", 24.0, &mut report).await?;
-    }
-    if wants(Part::Api) {
-        through_api::against_alternatives(&stage, rounds, &mut report).await?;
-    }
-    if wants(Part::Fleet) {
-        fleet::run(&stage, rounds, &mut report).await?;
-    }
-    if wants(Part::Soak) {
-        soak::run(&stage, arguments.soak, &mut report).await?;
-    }
-    if wants(Part::Footprint) || wants(Part::Api) {
-        stage.add_hpas(CROWDED, 10_000..60_000 - stage.hpa_count().await?).await?;
-    }
-    if wants(Part::Api) {
-        let crowded = (CROWDED, "50,000 HPAs");
-        through_api::against_constant_patch(&stage, crowded, rounds, &mut report).await?;
-    }
-    if wants(Part::Footprint) {
-        footprint::peak(&stage, "50,000 HPAs", 40.0, &mut report).await?;
+    let needs_stage = |case: &Case| ![Case::Oversized, Case::Growth].contains(case);
+    if arguments.cases.is_empty() || arguments.cases.iter().any(needs_stage) {
+        let stage = Stage::set_up(&binary).await?;
+        with_few_hpas(&stage, &arguments, &mut report).await?;
+        with_many_hpas(&stage, &arguments, &mut report).await?;
     }
     report.print();
+    Ok(())
+}
+
+impl Arguments {
+    fn wants(&self, any: &[Case]) -> bool {
+        self.cases.is_empty() || self.cases.iter().any(|case| any.contains(case))
+    }
+
+    fn size(&self, full: usize) -> usize {
+        if self.trial { full / 20 } else { full }
+    }
+}
+
+async fn with_few_hpas(stage: &Stage, arguments: &Arguments, report: &mut Report) -> Result<()> {
+    let (wants, rounds) = (|case| arguments.wants(&[case]), arguments.rounds);
+    if wants(Case::Direct) {
+        direct::throughput(stage, rounds, report).await?;
+    }
+    if wants(Case::Sizes) {
+        direct::sizes(stage, report).await?;
+    }
+    if wants(Case::HeldWrite) {
+        through_api::against_constant_patch(stage, (GUARDED, "1 HPA"), rounds, report).await?;
+    }
+    if wants(Case::HandBack) {
+        hand_back::latency(stage, rounds, report).await?;
+    }
+    if wants(Case::MassHandBack) {
+        mass_hand_back::run(stage, arguments.size(500), report).await?;
+    }
+    Ok(())
+}
+
+async fn with_many_hpas(stage: &Stage, arguments: &Arguments, report: &mut Report) -> Result<()> {
+    use Case::{Alternatives, Freeze, HeldWrite, Memory, Soak, StartUp, Status};
+    let (wants, rounds) = (|case| arguments.wants(&[case]), arguments.rounds);
+    let crowd = arguments.size(10_000);
+    if arguments.wants(&[StartUp, Memory, Alternatives, Status, Soak, HeldWrite]) {
+        stage.add_hpas(CROWDED, 0..crowd).await?;
+    }
+    if wants(StartUp) {
+        footprint::start_up(stage, rounds, report).await?;
+    }
+    if wants(Memory) {
+        footprint::peak(stage, "10,000 HPAs", 24.0, report).await?;
+    }
+    if wants(Alternatives) {
+        through_api::against_alternatives(stage, rounds, report).await?;
+    }
+    if wants(Freeze) {
+        fleet::freeze(stage, rounds, report).await?;
+    }
+    if wants(Status) {
+        fleet::status(stage, rounds, report).await?;
+    }
+    if wants(Soak) {
+        soak::run(stage, arguments.soak, report).await?;
+    }
+    if arguments.wants(&[HeldWrite, Memory]) {
+        let lacking = arguments.size(50_000).saturating_sub(stage.hpa_count().await?);
+        stage.add_hpas(CROWDED, crowd..crowd + lacking).await?;
+    }
+    if wants(HeldWrite) {
+        through_api::against_constant_patch(stage, (CROWDED, "50,000 HPAs"), rounds, report)
+            .await?;
+    }
+    if wants(Memory) {
+        footprint::peak(stage, "50,000 HPAs", 36.0, report).await?;
+    }
     Ok(())
 }
 

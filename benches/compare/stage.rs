@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures::{StreamExt, TryStreamExt};
 use k8s_openapi::ByteString;
 use lab::objects::{self, Edit, container, deployment, named, text, utilization};
@@ -129,7 +129,10 @@ impl Stage {
 
     /// Exactly as the guard's webhook for updates is, but for the address.
     async fn register_idle_webhook(&self) -> Result<()> {
-        let guards = self.lab.api.read(&self.lab.guard().webhooks()).await?["webhooks"][0].take();
+        let all = self.lab.api.read(&self.lab.guard().webhooks()).await?;
+        let is_for_updates = |webhook: &&Value| webhook["name"] == "updates.hpa-guard.io";
+        let guards = objects::items(&all, "/webhooks").iter().find(is_for_updates);
+        let guards = guards.context("the chart has no webhook for updates")?;
         let authority = ByteString(self.lab.control_plane.authority.pem().into());
         let mut webhooks = Vec::new();
         for namespace in [IDLE, FIXED_COUNT, FIXED_PATCH, CAPTURE] {
@@ -213,6 +216,19 @@ impl Stage {
             &format!("\"namespace\":\"{CAPTURE}\""),
             &format!("\"namespace\":\"{GUARDED}\""),
         ))
+    }
+
+    /// What the guard stores of one step would otherwise be timed with the next.
+    pub async fn wait_for_records(&self, namespace: &str) -> Result<()> {
+        let audits = format!("/apis/hpa-guard.io/v1/namespaces/{namespace}/replicaaudits");
+        let is_stored = async || {
+            let mut records = self.lab.guard().records();
+            records.retain(|record| record["namespace"] == namespace);
+            let stored = self.lab.api.list(&audits).await?;
+            let stored: u64 = stored.iter().filter_map(|audit| audit["total"].as_u64()).sum();
+            Ok(stored >= records.len() as u64)
+        };
+        eventually("the guard has stored its records", is_stored).await.map(drop)
     }
 
     pub fn replica(&self) -> Arc<Replica> {

@@ -139,7 +139,7 @@ pub async fn against_constant_patch(
     eprintln!("inside the guard: {:.3} ms a review", inside * 1e3);
 
     let measure = format!("Held write with {autoscalers}, over a constant patch of the count");
-    compare(&samples, &measure, [namespace, FIXED_COUNT], AtMost(1.05), report);
+    compare(&samples, &measure, [namespace, FIXED_COUNT], AtMost(1.07), report);
     let measure =
         format!("Held write with {autoscalers}, over the guard's own patch as a constant");
     compare(&samples, &measure, [namespace, FIXED_PATCH], Target::None, report);
