@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use axum::Router;
 use axum::body::Body;
 use axum::extract::State;
-use axum::http::header::{CONNECTION, CONTENT_TYPE};
+use axum::http::header::{CONNECTION, CONTENT_TYPE, RETRY_AFTER};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
@@ -69,7 +69,9 @@ async fn mutate(State(app): State<Arc<App>>, body: Body) -> Response {
             let (status, cause, message) = rejection.describe();
             app.metrics.rejected.with_label_values(&[cause]).inc();
             debug!(cause, error = message, "rejected a request");
-            (status, format!("{message}\n")).into_response()
+            // The API server repeats a call only if it is told when.
+            let retry = matches!(rejection, Rejection::Overloaded).then_some([(RETRY_AFTER, "1")]);
+            (status, retry, format!("{message}\n")).into_response()
         }
     };
     // A Service forgets a pod only for new connections, so the old ones are sent away.
