@@ -79,6 +79,7 @@ impl Guard {
             follows_up: follow_up.is_some(),
             reads_namespace_modes: self.index.watches.namespaces,
             reads_scaled_objects: self.index.watches.scaled_objects,
+            holds_floors: true,
             ..GuardStatus::plain(self.settings.mode, freshness != Freshness::Fresh)
         }
     }

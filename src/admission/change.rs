@@ -10,9 +10,9 @@ use super::patch::{Count, annotate};
 use super::review::{Object, Request};
 use crate::model::Via;
 use crate::model::note::{HELD, Note};
+use crate::model::writer::LAST_APPLIED;
 use crate::policy::ownership::Manager;
 
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const REVISION: &str = "deployment.kubernetes.io/revision";
 
 pub struct Change<'a> {

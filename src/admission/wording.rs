@@ -1,15 +1,24 @@
 //! The one line that tells a writer what became of its count, and what to do instead.
 
+use jiff::Timestamp;
+
+use crate::model::annotations::{Freeze, TRUSTED_USERS};
 use crate::model::protocol::FIRST_FROZEN;
-use crate::model::{AutoscalerSet, Mode};
+use crate::model::{AutoscalerSet, Mode, Via, WorkloadRef};
 use crate::policy::owed::AUTOSCALER_WAIT;
 use crate::policy::{Decision, Reason, Verdict, Write};
 use crate::text;
 
-/// The API server cuts longer warnings when a request collects many.
-const MAX_BYTES: usize = 245;
+/// Long enough for a command with two names of the greatest length.
+const MAX_BYTES: usize = 1000;
 
-pub fn explain(write: &Write, decision: Decision, hpas: &AutoscalerSet) -> String {
+pub fn explain(
+    write: &Write,
+    decision: Decision,
+    workload: &WorkloadRef,
+    hpas: &AutoscalerSet,
+    now: Timestamp,
+) -> String {
     let (live, asked) = (text::count(write.live), text::count(write.asked));
     let audit = decision.mode == Mode::Audit;
     let outcome = match decision.verdict {
@@ -37,7 +46,11 @@ pub fn explain(write: &Write, decision: Decision, hpas: &AutoscalerSet) -> Strin
         ("the HPA", "its maxReplicas")
     };
     let cause = match (decision.reason, decision.verdict) {
-        (Reason::Frozen, _) => format!("{hpa}{FIRST_FROZEN} run hpa-guard unfreeze first"),
+        (Reason::Frozen, _) => {
+            let terms = hpas.freeze(now).map(|freeze| freeze_terms(freeze, write, workload));
+            format!("{hpa}{FIRST_FROZEN} {}", terms.unwrap_or_default())
+        }
+        (Reason::TrustedByAutoscaler, _) => format!("{hpa} names this user in {TRUSTED_USERS}"),
         (Reason::CompetingHpas, _) => {
             let ranges = names
                 .iter()
@@ -54,11 +67,19 @@ pub fn explain(write: &Write, decision: Decision, hpas: &AutoscalerSet) -> Strin
                 hpas.range()
             )
         }
+        (Reason::AutoscalerOwnsZero, _) if write.asked == Some(0) => format!(
+            "{hpa} scales to and from zero; drop the count from the manifest, or to stop the \
+             workload, run: {} --replicas 0",
+            freeze_command(workload)
+        ),
         (Reason::AutoscalerOwnsZero, _) => {
             format!("{hpa} scales to and from zero; drop the count from the manifest")
         }
         (Reason::Paused, _) => {
             format!("{hpa} is paused; change its autoscaling.keda.sh/paused-replicas")
+        }
+        (Reason::CountDropped, _) if !hpas.is_empty() => {
+            format!("the manifest no longer names a count, which is right, since {hpa} sets it")
         }
         (Reason::CountDropped, _) => {
             "the manifest no longer names a count; to run one pod, say replicas: 1".to_owned()
@@ -68,7 +89,7 @@ pub fn explain(write: &Write, decision: Decision, hpas: &AutoscalerSet) -> Strin
              within {AUTOSCALER_WAIT:#}"
         ),
         (Reason::Blind, Verdict::Pass) => {
-            format!("{hpa} is not scaling on its metrics, so others may add capacity")
+            format!("{hpa} cannot add pods now, so others may")
         }
         (Reason::Blind, _) => {
             format!("{hpa} allows {}; raise {maximum}, and run hpa-guard doctor", hpas.range())
@@ -78,7 +99,36 @@ pub fn explain(write: &Write, decision: Decision, hpas: &AutoscalerSet) -> Strin
         }
         (Reason::Zero, _) => format!("zero switches {hpa} off and on"),
         (Reason::ScaleWrite, _) => format!("a write to /scale may move the count of {hpa}"),
+        // Helm 3, kapp and any PUT send the same request for a dropped count as for a 1.
+        _ if write.asked == Some(1) && !write.manager.is_some_and(|by| by.applies) => format!(
+            "{hpa} sets the count; if the manifest still names one, drop it, or change {settings}"
+        ),
         _ => format!("{hpa} sets the count; drop it from the manifest, or change {settings}"),
     };
     text::clip(&text::plain(&format!("{outcome}: {cause}")), MAX_BYTES)
+}
+
+fn freeze_command(WorkloadRef { namespace, group, kind, name }: &WorkloadRef) -> String {
+    let [object, namespace] =
+        [&*text::resource_name(group, kind, name), namespace].map(text::shell_word);
+    format!("hpa-guard freeze {object} -n {namespace}")
+}
+
+/// Who froze it, until when and why. Ending the freeze could cost pods, so that is not offered.
+fn freeze_terms(freeze: &Freeze, write: &Write, workload: &WorkloadRef) -> String {
+    let by = freeze.by.as_ref().map_or("someone".into(), |by| text::clip(by, 80));
+    let count = freeze.replicas;
+    let deed = if freeze.is_floor {
+        format!("set a floor of {count}")
+    } else {
+        format!("froze it at {count}")
+    };
+    let until = freeze.until.map_or("with no end".into(), |until| format!("until {until:.0}"));
+    let why = freeze.reason.as_ref().map(|why| format!(" ({})", text::clip(why, 120)));
+    // Only a scale write is sure to mean its number.
+    let offer = write.asked.filter(|_| write.via == Via::Scale).map(|asked| {
+        let flag = if freeze.is_floor && asked > 0 { "--at-least" } else { "--replicas" };
+        format!("; to change that, run: {} {flag} {asked}", freeze_command(workload))
+    });
+    format!("{by} {deed} {until}{}{}", why.unwrap_or_default(), offer.unwrap_or_default())
 }

@@ -53,7 +53,7 @@ impl Guard {
             answer.warnings.push(CALLED.to_owned());
         }
         if decision.is_recorded() {
-            let message = wording::explain(&write, decision, &facts.autoscalers);
+            let message = wording::explain(&write, decision, &workload, &facts.autoscalers, now);
             let (action, result) = match decision.verdict {
                 Verdict::Pass => (Action::Passed, write.asked),
                 Verdict::Set(result) => (Action::Held, Some(result)),

@@ -37,6 +37,8 @@ impl FreezeRequest {
         let continued = in_force.or(earlier.filter(|earlier| earlier.replicas == 0 && live == 0));
         Freeze {
             replicas: self.replicas.unwrap_or(live),
+            is_floor: false,
+            by: None,
             until: match self.expiry {
                 Expiry::Unchanged => in_force.and_then(|earlier| earlier.until),
                 Expiry::Never => None,
@@ -100,14 +102,19 @@ mod tests {
 
     #[test]
     fn freezing_again_keeps_what_is_not_given_anew_while_the_freeze_holds() {
-        let earlier =
-            Freeze { replicas: 3, until: Some(at(100)), reason: Some("db".into()), from: Some(5) };
+        let earlier = Freeze {
+            replicas: 3,
+            until: Some(at(100)),
+            reason: Some("db".into()),
+            from: Some(5),
+            ..Freeze::default()
+        };
         let again = FreezeRequest { replicas: Some(0), ..FreezeRequest::default() };
         assert_eq!(
             again.plan(3, Some(&earlier), at(50)),
             Freeze { replicas: 0, ..earlier.clone() }
         );
-        let fresh = Freeze { replicas: 0, until: None, reason: None, from: Some(3) };
+        let fresh = Freeze { from: Some(3), ..Freeze::default() };
         assert_eq!(again.plan(3, Some(&earlier), at(200)), fresh);
         for (expiry, until) in [(Expiry::Never, None), (Expiry::At(at(70)), Some(at(70)))] {
             let request = FreezeRequest { replicas: None, expiry, reason: Some(String::new()) };
@@ -119,7 +126,7 @@ mod tests {
     #[test]
     fn the_count_to_return_to_is_that_before_the_first_freeze() {
         let freeze = |replicas, until: Option<i64>, from| {
-            Some(Freeze { replicas, until: until.map(at), reason: None, from })
+            Some(Freeze { replicas, until: until.map(at), from, ..Freeze::default() })
         };
         for (live, earlier, expected) in [
             (5, None, Some(5)),

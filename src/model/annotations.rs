@@ -15,6 +15,11 @@ pub const MODE: &str = "hpa-guard.io/mode";
 pub const TRUSTED_USERS: &str = "hpa-guard.io/trusted-users";
 pub const SCALE_WRITES: &str = "hpa-guard.io/scale-writes";
 pub const FROZEN_REPLICAS: &str = "hpa-guard.io/frozen-replicas";
+/// Apart from `frozen-replicas`, so that an older guard does not take a floor for a cap.
+pub const FLOOR_REPLICAS: &str = "hpa-guard.io/floor-replicas";
+/// Who ran `freeze`, by their own account. It is outside the prefix, of which an older guard
+/// knows every key.
+pub const FROZEN_BY: &str = "freeze.hpa-guard.io/by";
 pub const FROZEN_UNTIL: &str = "hpa-guard.io/frozen-until";
 pub const FROZEN_REASON: &str = "hpa-guard.io/frozen-reason";
 /// The count before the freeze, to which `unfreeze` returns a workload that is at 0.
@@ -88,6 +93,9 @@ pub struct Overrides {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Freeze {
     pub replicas: i32,
+    /// The count may be higher than `replicas`.
+    pub is_floor: bool,
+    pub by: Option<String>,
     pub until: Option<Timestamp>,
     pub reason: Option<String>,
     pub from: Option<i32>,
@@ -96,6 +104,11 @@ pub struct Freeze {
 impl Freeze {
     pub fn holds_at(&self, now: Timestamp) -> bool {
         self.until.is_none_or(|until| now < until)
+    }
+
+    /// The nearest count that it allows.
+    pub fn fit(&self, count: i32) -> i32 {
+        if self.is_floor { count.max(self.replicas) } else { self.replicas }
     }
 }
 
@@ -139,14 +152,17 @@ impl Overrides {
         const COUNT: &str = "a count of 0 or more";
         const TIME: &str = "an RFC 3339 time such as 2030-01-31T18:00:00Z, so there is no freeze";
         const KNOWN: &str = "the settings are mode, trusted-users, scale-writes, frozen-replicas, \
-                             frozen-until and frozen-reason";
+                             floor-replicas, frozen-until and frozen-reason";
         let mut overrides = Self::default();
         let mut problems = Vec::new();
         let (mut replicas, mut until, mut reason, mut from) = (None, None, None, None);
+        let (mut floor, mut by) = (None, None);
 
-        for (key, written) in annotations.into_iter().filter(|(key, _)| key.starts_with(PREFIX)) {
+        let is_ours = |(key, _): &(&str, _)| key.starts_with(PREFIX) || *key == FROZEN_BY;
+        for (key, written) in annotations.into_iter().filter(is_ours) {
             let value = written.trim();
             let count = || value.parse().ok().filter(|&count: &i32| count >= 0);
+            let words = || (!value.is_empty()).then(|| text::clip(value, MAX_REASON_BYTES));
             let expected = match key {
                 MODE => {
                     overrides.mode = value.parse().ok();
@@ -167,13 +183,21 @@ impl Overrides {
                     replicas = count();
                     replicas.is_none().then_some(COUNT)
                 }
+                FLOOR_REPLICAS => {
+                    floor = count();
+                    floor.is_none().then_some(COUNT)
+                }
                 FROZEN_FROM => {
                     from = count();
                     from.is_none().then_some(COUNT)
                 }
                 FROZEN_UNTIL => until.insert(parse_time(value)).is_none().then_some(TIME),
                 FROZEN_REASON => {
-                    reason = (!value.is_empty()).then(|| text::clip(value, MAX_REASON_BYTES));
+                    reason = words();
+                    None
+                }
+                FROZEN_BY => {
+                    by = words();
                     None
                 }
                 _ => {
@@ -184,13 +208,17 @@ impl Overrides {
             problems.extend(expected.map(|expected| Problem::value(key, written, expected)));
         }
 
-        match (replicas, until) {
+        // With both, the fixed count holds, as it does for a guard that knows no floors.
+        let is_floor = replicas.is_none();
+        match (replicas.or(floor), until) {
             (Some(replicas), None | Some(Some(_))) => {
-                let until = until.flatten();
-                overrides.freeze = Some(Box::new(Freeze { replicas, until, reason, from }));
+                let freeze =
+                    Freeze { replicas, is_floor, by, until: until.flatten(), reason, from };
+                overrides.freeze = Some(Box::new(freeze));
             }
             (None, Some(Some(_))) => {
-                problems.push(Problem::new(FROZEN_UNTIL, format!("it needs {FROZEN_REPLICAS}")));
+                let cause = format!("it needs {FROZEN_REPLICAS} or {FLOOR_REPLICAS}");
+                problems.push(Problem::new(FROZEN_UNTIL, cause));
             }
             _ => {}
         }

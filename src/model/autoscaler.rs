@@ -49,7 +49,7 @@ pub struct Autoscaler {
     pub keda: bool,
     /// KEDA has been told to leave the count alone.
     pub paused: bool,
-    /// It cannot compute a count from its metrics, or cannot write one.
+    /// It cannot add pods: it cannot compute a count or write one, or scaling up is disabled.
     pub blind: bool,
     /// If the workload is at zero, this HPA took it there and will wake it.
     pub holds_zero: bool,
@@ -199,11 +199,12 @@ impl AutoscalerSet {
     }
 
     pub fn is_blind(&self) -> bool {
-        self.members().any(|one| one.blind)
+        self.members().chain(self.configured_by()).any(|one| one.blind)
     }
 
+    /// If the workload is at zero, an autoscaler will wake it.
     pub fn holds_zero(&self) -> bool {
-        self.members().any(|one| one.holds_zero)
+        self.members().any(|one| one.holds_zero || one.keda)
     }
 }
 

@@ -7,7 +7,7 @@ use super::annotations::Problem;
 use super::bounded::bounded;
 use super::metadata::{MAX_ITEMS, Metadata};
 use super::protocol::SCALE_WEBHOOK;
-use super::{Autoscaler, ObjectRef};
+use super::{Autoscaler, Name, ObjectRef};
 
 /// Twice the controller's default period.
 const NOTICED_WITHIN: SignedDuration = SignedDuration::from_secs(30);
@@ -26,6 +26,19 @@ struct Spec {
     scale_target_ref: ObjectRef,
     min_replicas: Option<i32>,
     max_replicas: i32,
+    behavior: Option<Behavior>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Behavior {
+    scale_up: Option<Direction>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Direction {
+    select_policy: Option<Name>,
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -65,8 +78,13 @@ impl HpaObject {
         let condition = |name| conditions.iter().find(|condition| condition.r#type == name);
         let inactive = condition("ScalingActive").filter(|active| active.status == "False");
         let disabled = inactive.is_some_and(|inactive| inactive.reason == "ScalingDisabled");
-        let scaled_to_zero =
-            condition("ScaledToZero").map_or(!disabled, |zero| zero.status == "True");
+        let (min, desired) = (spec.min_replicas.unwrap_or(1), status.desired_replicas.unwrap_or(0));
+        // A server that has the condition disables an HPA at any zero without it. One that has not
+        // goes on computing there, and so wants 0 and stays active.
+        let rests_at_zero =
+            min == 0 && desired == 0 && condition("ScalingActive").is_some() && !disabled;
+        let holds_zero = condition("ScaledToZero").map_or(rests_at_zero, |it| it.status == "True");
+        let scale_up = spec.behavior.and_then(|behavior| behavior.scale_up?.select_policy);
 
         let lost_target = condition("AbleToScale").filter(|able| able.reason == "FailedGetScale");
         // With no earlier state to compare: it lost its target about when that was last written.
@@ -78,19 +96,20 @@ impl HpaObject {
                         .is_some_and(|lost| lost.duration_since(written) <= NOTICED_WITHIN)
             });
 
-        let (keda, min) = (metadata.is_made_by_keda(), spec.min_replicas.unwrap_or(1));
+        let keda = metadata.is_made_by_keda();
         let (common, problems) = metadata.into_autoscaler(spec.scale_target_ref);
         let autoscaler = Autoscaler {
             min,
             max: spec.max_replicas,
-            desired: status.desired_replicas.unwrap_or(0),
+            desired,
             current: status.current_replicas.unwrap_or(0),
             finds_target: lost_target.is_none(),
             is_retargeted,
             keda,
             blind: (inactive.is_some() && !disabled)
-                || conditions.iter().any(Condition::says_it_cannot_scale),
-            holds_zero: min == 0 && scaled_to_zero,
+                || conditions.iter().any(Condition::says_it_cannot_scale)
+                || scale_up.is_some_and(|policy| policy == "Disabled"),
+            holds_zero,
             ..common
         };
         (autoscaler, problems)
@@ -145,12 +164,13 @@ mod tests {
     }
 
     #[test]
-    fn zero_is_the_hpas_by_its_condition_or_else_unless_it_is_disabled() {
+    fn zero_is_the_hpas_by_its_condition_or_else_if_it_stays_active_there() {
         let disabled = ["ScalingActive", "False", "ScalingDisabled", ""];
         assert!(with_conditions(&[disabled, ["ScaledToZero", "True", "", ""]]).holds_zero);
         assert!(!with_conditions(&[["ScaledToZero", "False", "", ""]]).holds_zero);
         assert!(!with_conditions(&[disabled]).holds_zero);
         assert!(with_conditions(&[["ScalingActive", "True", "", ""]]).holds_zero);
+        assert!(!with_conditions(&[]).holds_zero);
     }
 
     #[test]

@@ -7,7 +7,7 @@ use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::annotations::{PREFIX, Problem};
+use super::annotations::{FROZEN_BY, PREFIX, Problem};
 use super::bounded::bounded;
 use super::note::{RELEASE_NAME, RELEASE_NAMESPACE, Release};
 use super::protocol::PROBE;
@@ -15,8 +15,8 @@ use super::{Autoscaler, Name, ObjectRef, Overrides};
 
 /// Far more owners, field managers or conditions than any real object has.
 pub(super) const MAX_ITEMS: usize = 1_000;
-const READ_ANNOTATIONS: [&str; 5] =
-    [PREFIX, PROBE, RELEASE_NAME, RELEASE_NAMESPACE, "autoscaling.keda.sh/paused"];
+const READ_ANNOTATIONS: [&str; 6] =
+    [PREFIX, FROZEN_BY, PROBE, RELEASE_NAME, RELEASE_NAMESPACE, "autoscaling.keda.sh/paused"];
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]

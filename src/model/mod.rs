@@ -17,6 +17,7 @@ mod record;
 mod reference;
 mod scaled_object;
 mod setting_record;
+pub mod writer;
 
 pub use annotations::{Mode, Overrides, ScaleWrites};
 pub use autoscaler::{Autoscaler, AutoscalerKind, AutoscalerSet};
@@ -29,6 +30,7 @@ pub use owner::OwnerKind;
 pub use record::{Action, Record, Via};
 pub use reference::{ObjectRef, WorkloadRef, group_of};
 pub use scaled_object::ScaledObject;
+pub use writer::Tool;
 
 /// Most names fit inline, which halves what the index spends on an autoscaler.
 pub type Name = compact_str::CompactString;

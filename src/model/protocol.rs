@@ -54,6 +54,8 @@ pub struct GuardStatus {
     pub reads_namespace_modes: bool,
     #[serde(default)]
     pub reads_scaled_objects: bool,
+    #[serde(default)]
+    pub holds_floors: bool,
 }
 
 impl GuardStatus {
@@ -67,6 +69,7 @@ impl GuardStatus {
             follows_up: false,
             reads_namespace_modes: false,
             reads_scaled_objects: false,
+            holds_floors: false,
         }
     }
 

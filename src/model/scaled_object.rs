@@ -3,8 +3,9 @@
 use serde::Deserialize;
 
 use super::annotations::Problem;
-use super::metadata::Metadata;
-use super::{Autoscaler, AutoscalerKind, Name, ObjectRef};
+use super::bounded::bounded;
+use super::metadata::{MAX_ITEMS, Metadata};
+use super::{Autoscaler, AutoscalerKind, Condition, Name, ObjectRef};
 
 const PAUSED: &str = "autoscaling.keda.sh/paused";
 const PAUSED_REPLICAS: &str = "autoscaling.keda.sh/paused-replicas";
@@ -16,6 +17,13 @@ const DEFAULT_MAX: i32 = 100;
 pub struct ScaledObject {
     metadata: Metadata,
     spec: Spec,
+    status: Option<Status>,
+}
+
+#[derive(Debug, Deserialize)]
+struct Status {
+    #[serde(default, deserialize_with = "bounded::<MAX_ITEMS, _, _>")]
+    conditions: Vec<Condition>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -36,7 +44,10 @@ struct ScaleTarget {
 
 impl ScaledObject {
     pub fn into_autoscaler(self) -> (Autoscaler, Vec<Problem>) {
-        let Self { metadata, spec } = self;
+        let Self { metadata, spec, status } = self;
+        // At zero its HPA is switched off, so only this tells that the triggers fail.
+        let mut conditions = status.iter().flat_map(|status| &status.conditions);
+        let blind = conditions.any(|it| (&*it.r#type, &*it.status) == ("Ready", "False"));
         let paused_at = metadata.annotation(PAUSED_REPLICAS);
         let is_told_to_pause = paused_at.is_some()
             || metadata.annotation(PAUSED).is_some_and(|value| !NOT_PAUSED.contains(&value));
@@ -60,6 +71,7 @@ impl ScaledObject {
             desired,
             keda: true,
             paused,
+            blind,
             ..common
         };
         (autoscaler, problems)

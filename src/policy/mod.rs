@@ -10,7 +10,7 @@ pub use rules::decide;
 
 use self::ownership::Manager;
 use crate::model::{
-    AutoscalerSet, Kind, Mode, ObjectRef, OwnerKind, ScaleWrites, Via, WorkloadRef,
+    AutoscalerSet, Kind, Mode, ObjectRef, OwnerKind, ScaleWrites, Tool, Via, WorkloadRef,
 };
 
 /// The names that the HPA controller is known to write under.
@@ -18,19 +18,6 @@ pub const AUTOSCALER_USERS: [&str; 3] = [
     "system:serviceaccount:kube-system:horizontal-pod-autoscaler",
     "system:kube-controller-manager",
     "system:vpa-recommender",
-];
-
-/// The field managers of Helm, kubectl, Argo CD and Flux. Helm's is the name of its program.
-const DEPLOY_TOOLS: [&str; 9] = [
-    "helm",
-    "helm3",
-    "helm4",
-    "helm.exe",
-    "helm-controller",
-    "kubectl",
-    "kubectl-client-side-apply",
-    "argocd-controller",
-    "kustomize-controller",
 ];
 
 #[derive(Clone, Debug, Default)]
@@ -72,8 +59,10 @@ impl Default for Settings {
             trusted_users: Vec::new(),
             trusted_groups: Vec::new(),
             release_ownership: true,
-            keep_managers: vec!["argocd-controller".to_owned()],
-            keep_dropped_count_for: DEPLOY_TOOLS.map(String::from).into(),
+            keep_managers: Tool::ArgoCd.row().managers.iter().map(|&name| name.into()).collect(),
+            keep_dropped_count_for: Tool::managers_whose_dropped_count_is_kept()
+                .map(String::from)
+                .collect(),
             follow_up: None,
         }
     }
@@ -170,7 +159,10 @@ impl Decision {
     /// Passes by rows 5 to 7 count too, or a fight through `/scale` or zero would leave no trace.
     pub fn is_recorded(self) -> bool {
         self.verdict != Verdict::Pass
-            || matches!(self.reason, Reason::ScaleWrite | Reason::Zero | Reason::Blind)
+            || matches!(
+                self.reason,
+                Reason::ScaleWrite | Reason::Zero | Reason::Blind | Reason::TrustedByAutoscaler
+            )
     }
 }
 
@@ -182,6 +174,7 @@ pub enum Reason {
     Frozen,
     CompetingHpas,
     Trusted,
+    TrustedByAutoscaler,
     ScaleWrite,
     OutOfRange,
     Zero,
@@ -209,7 +202,7 @@ impl Reason {
             Self::Unchanged => ("unchanged", Some(1)),
             Self::Frozen => ("frozen", Some(2)),
             Self::CompetingHpas => ("competing-hpas", Some(3)),
-            Self::Trusted => ("trusted", Some(4)),
+            Self::Trusted | Self::TrustedByAutoscaler => ("trusted", Some(4)),
             Self::ScaleWrite => ("scale-write", Some(5)),
             Self::OutOfRange => ("out-of-range", Some(5)),
             Self::Zero => ("zero", Some(6)),

@@ -124,7 +124,7 @@ pub fn tell_owner(
 
 /// The count to bring a frozen workload to.
 pub fn freeze(workload: &StoredObject, autoscalers: &AutoscalerSet, now: Timestamp) -> Option<i32> {
-    let frozen = autoscalers.freeze(now)?.replicas;
+    let frozen = autoscalers.freeze(now)?.fit(workload.count.unwrap_or(0));
     (!workload.is_being_deleted && workload.count != Some(frozen)).then_some(frozen)
 }
 

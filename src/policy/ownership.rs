@@ -4,7 +4,7 @@
 //! before it calls any webhook. Only an unowned field lets the next apply in.
 
 use super::{Decision, Reason, Settings, Verdict, Write};
-use crate::model::{Mode, Via};
+use crate::model::{Mode, Tool, Via};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Manager<'a> {
@@ -15,7 +15,7 @@ pub struct Manager<'a> {
 
 impl Manager<'_> {
     pub fn is_helm(self) -> bool {
-        self.name.contains("helm")
+        Tool::of(self.name) == Tool::Helm
     }
 }
 

@@ -2,11 +2,10 @@
 
 use jiff::Timestamp;
 
+use super::ownership::Manager;
 use super::{Decision, Facts, Freshness, Reason, Settings, Verdict, Write};
-use crate::model::{AutoscalerSet, Mode, ScaleWrites, Via};
-
-/// Its `kubernetes_manifest` destroys a resource that was not created as it was sent.
-const TERRAFORM: &str = "Terraform";
+use crate::model::writer::Conduct;
+use crate::model::{AutoscalerSet, Mode, ScaleWrites, Tool, Via};
 
 pub fn decide(write: &Write, facts: &Facts, settings: &Settings, now: Timestamp) -> Decision {
     let mode = facts.mode(settings);
@@ -25,7 +24,9 @@ pub fn decide(write: &Write, facts: &Facts, settings: &Settings, now: Timestamp)
     } else {
         judge_change(write, &facts.autoscalers, settings, now)
     };
-    Decision { verdict, reason, mode }
+    // Dropping the count is the cure, and its record must not read as an ask.
+    let is_cure = write.drops_count && write.live.map(Verdict::Set) == Some(verdict);
+    Decision { verdict, reason: if is_cure { Reason::CountDropped } else { reason }, mode }
 }
 
 /// The upgrade that turns autoscaling on stops naming a count before its autoscaler exists.
@@ -51,31 +52,51 @@ fn judge_change(
     settings: &Settings,
     now: Timestamp,
 ) -> (Verdict, Reason) {
-    let give = |count| if write.asked == Some(count) { Verdict::Pass } else { Verdict::Set(count) };
+    let unfrozen = judge_unfrozen(write, autoscalers, settings);
+    let Some(freeze) = autoscalers.freeze(now) else {
+        return unfrozen;
+    };
+    let count = match unfrozen.0 {
+        Verdict::Pass => write.asked,
+        Verdict::Set(count) => Some(count),
+        Verdict::Refuse => write.live,
+    };
+    let verdict = match write.via {
+        _ if freeze.is_floor && count >= Some(freeze.replicas) => return unfrozen,
+        // A follow-up brings it to the frozen count.
+        _ if must_be_as_sent(write) && settings.follow_up.is_some() => Verdict::Pass,
+        // A fall towards a floor goes as far as it may.
+        Via::Scale if freeze.is_floor && write.live != Some(freeze.replicas) => {
+            give(write, freeze.replicas)
+        }
+        Via::Scale if write.asked != Some(freeze.replicas) => Verdict::Refuse,
+        _ => give(write, freeze.replicas),
+    };
+    (verdict, Reason::Frozen)
+}
+
+/// Rows 3 to 8.
+fn judge_unfrozen(
+    write: &Write,
+    autoscalers: &AutoscalerSet,
+    settings: &Settings,
+) -> (Verdict, Reason) {
     let is_scale = write.via == Via::Scale;
     let range = autoscalers.range();
-    let must_be_as_sent = write.via == Via::Create
-        && (write.is_repeated_create || write.manager.is_some_and(|by| by.name == TERRAFORM));
 
-    if let Some(freeze) = autoscalers.freeze(now) {
-        let verdict = match write.asked {
-            // A follow-up brings it to the frozen count.
-            _ if must_be_as_sent && settings.follow_up.is_some() => Verdict::Pass,
-            asked if is_scale && asked != Some(freeze.replicas) => Verdict::Refuse,
-            _ => give(freeze.replicas),
-        };
-        return (verdict, Reason::Frozen);
-    }
     if is_scale && is_smaller_hpa_pulling_down(write, autoscalers) {
         return (Verdict::Refuse, Reason::CompetingHpas);
     }
-    if settings.trusts(write) || autoscalers.trusts(write.user) {
+    if settings.trusts(write) {
         return (Verdict::Pass, Reason::Trusted);
+    }
+    if autoscalers.trusts(write.user) {
+        return (Verdict::Pass, Reason::TrustedByAutoscaler);
     }
     if write.via == Via::Create {
         return match (write.asked, autoscalers.desired()) {
-            (Some(asked @ 1..), Some(desired)) if !must_be_as_sent => {
-                (give(range.fit(desired).max(asked)), Reason::Create)
+            (Some(asked @ 1..), Some(desired)) if !must_be_as_sent(write) => {
+                (give(write, range.fit(desired).max(asked)), Reason::Create)
             }
             _ => (Verdict::Pass, Reason::Create),
         };
@@ -101,17 +122,28 @@ fn judge_change(
     if autoscalers.is_paused() {
         return (Verdict::Set(live), Reason::Paused);
     }
+    if asked > live && autoscalers.is_blind() {
+        return (give(write, asked.min(range.max).max(live)), Reason::Blind);
+    }
     if crosses_zero {
-        return if keda || (live == 0 && autoscalers.holds_zero()) {
+        // Charts often template the minimum as the count, and that zero would switch the HPA off.
+        let owns_zero = if live == 0 { autoscalers.holds_zero() } else { keda || range.min == 0 };
+        return if owns_zero {
             (Verdict::Set(live), Reason::AutoscalerOwnsZero)
         } else {
             (Verdict::Pass, Reason::Zero)
         };
     }
-    if asked > live && autoscalers.is_blind() {
-        return (give(asked.min(range.max).max(live)), Reason::Blind);
-    }
     (Verdict::Set(live), Reason::HpaOwnsCount)
+}
+
+fn give(write: &Write, count: i32) -> Verdict {
+    if write.asked == Some(count) { Verdict::Pass } else { Verdict::Set(count) }
+}
+
+fn must_be_as_sent(write: &Write) -> bool {
+    let plans = |by: Manager| Tool::of(by.name).row().conduct == Conduct::Plans;
+    write.via == Via::Create && (write.is_repeated_create || write.manager.is_some_and(plans))
 }
 
 /// Every HPA writes as the same user, so a smaller one is known only by the number it asks for.

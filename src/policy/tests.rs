@@ -5,7 +5,9 @@ use jiff::Timestamp;
 use super::Verdict::{Pass, Refuse, Set};
 use super::ownership::{Manager, Ownership, settle};
 use super::*;
-use crate::model::annotations::{FROZEN_REPLICAS, FROZEN_UNTIL, MODE, SCALE_WRITES, TRUSTED_USERS};
+use crate::model::annotations::{
+    FLOOR_REPLICAS, FROZEN_REPLICAS, FROZEN_UNTIL, MODE, SCALE_WRITES, TRUSTED_USERS,
+};
 use crate::model::{Autoscaler, AutoscalerKind, Overrides};
 
 const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
@@ -88,6 +90,28 @@ fn a_freeze_binds_even_the_autoscaler_and_denies_only_scale_writes() {
 }
 
 #[test]
+fn a_floor_stops_a_fall_and_leaves_the_rest_to_the_other_rules() {
+    for (floor, write, expected) in [
+        ("6", by_hpa(scale(6, 9)), Pass),
+        ("6", by_hpa(scale(9, 6)), Pass),
+        ("6", by_hpa(scale(9, 2)), Set(6)),
+        ("6", by_hpa(scale(6, 2)), Refuse),
+        ("6", scale(6, 0), Refuse),
+        ("6", scale(3, 4), Set(6)),
+        ("6", update(9, 7), Set(9)),
+        ("6", update(9, 0), Set(6)),
+        ("6", update(3, 9), Set(6)),
+        ("6", create(1), Set(6)),
+        ("20", by_hpa(scale(20, 10)), Refuse),
+        ("20", scale(3, 20), Pass),
+    ] {
+        assert_eq!(verdict(write, &[annotated(&[(FLOOR_REPLICAS, floor)])]), expected, "{write:?}");
+    }
+    let both = [annotated(&[(FLOOR_REPLICAS, "6"), (FROZEN_REPLICAS, "3")])];
+    assert_eq!(verdict(scale(3, 9), &both), Refuse);
+}
+
+#[test]
 fn a_freeze_that_has_expired_or_cannot_be_read_is_none() {
     for (until, expected) in [
         ("2030-01-01T00:00:00+02:00", Refuse),
@@ -133,7 +157,8 @@ fn trust_comes_from_users_groups_and_every_hpa() {
         );
     }
     let hpas = [hpa(2, 10), annotated(&[(TRUSTED_USERS, "someone, operator,")])];
-    assert_eq!(usual(update(5, 1), &hpas).reason, Reason::Trusted);
+    let by_annotation = usual(update(5, 1), &hpas);
+    assert_eq!((by_annotation.reason.as_str(), by_annotation.is_recorded()), ("trusted", true));
 }
 
 #[test]
@@ -159,9 +184,14 @@ fn keep_holds_scale_writes_except_through_zero_and_under_keda() {
 fn zero_is_a_switch_unless_the_autoscaler_owns_it() {
     let keda = Autoscaler { keda: true, ..hpa(1, 10) };
     let to_zero = Autoscaler { holds_zero: true, ..hpa(0, 10) };
-    for (hpa, down, up) in
-        [(hpa(1, 10), Pass, Pass), (keda, Set(5), Set(0)), (to_zero, Pass, Set(0))]
-    {
+    for (hpa, down, up) in [
+        (hpa(1, 10), Pass, Pass),
+        (Autoscaler { blind: true, ..keda.clone() }, Set(5), Pass),
+        (keda, Set(5), Set(0)),
+        (hpa(0, 10), Set(5), Pass),
+        (Autoscaler { blind: true, ..to_zero.clone() }, Set(5), Pass),
+        (to_zero, Set(5), Set(0)),
+    ] {
         let hpas = [hpa];
         assert_eq!(
             (verdict(update(5, 0), &hpas), verdict(update(0, 1), &hpas)),
