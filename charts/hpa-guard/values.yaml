@@ -17,6 +17,8 @@ mode: enforce
 # `clamp` lets an untrusted write to /scale through, within the HPA's range. `keep` holds it too,
 # and stops autoscaling unless `autoscalerUsers` names your HPA controller.
 scaleWrites: clamp
+# Whom to ask, or a link to your own page about the guard. It ends each warning and Event.
+contact: ""
 # Authenticated users whose counts always pass.
 trustedUsers: []
 # Authenticated groups whose counts always pass.
@@ -47,12 +49,15 @@ keepDroppedCountFor:
   - kustomize-controller
 
 followUp:
-  # Finish what was held: hand a count back to Helm, apply a freeze, tell an owner. The guard may
+  # Finish what was held: hand back a deploy's count, apply a freeze, tell an owner. The guard may
   # then read the workloads that it guards and write their /scale. Off, it only reports.
   enabled: true
   # Hold a fall to 1 in Helm's client-side upgrade (Helm 3, and releases that it installed), and
   # hand it back if no autoscaler has come within 15 s.
   helmClientSide: false
+  # Field managers of other tools that deploy once and leave. Their held count is handed back, as
+  # that of Helm, kubectl apply, kapp, nelm, werf and Flux is. Never list an operator.
+  handBackFor: []
   # Resources whose count follows their workload's, each as `{group, resource, kind, replicasPath,
   # workloadName}`. `workloadName` defaults to `{name}`, the owner's own. The guard may patch them.
   owners: []
@@ -83,7 +88,7 @@ disableAksEnforcer: true
 index:
   # Without a healthy HPA watch for this long, every scale write passes.
   staleAfter: 1m
-  # After this long every write passes, and the replica reports not ready.
+  # After this long every write passes, and the guard pod reports not ready.
   expireAfter: 10m
 
 audit:
@@ -120,7 +125,7 @@ tls:
   # A ConfigMap with a ca.crt. The API server must then present a client certificate from that CA.
   clientCAConfigMap: ""
 
-# Replicas of the guard. They need no leader.
+# How many guard pods run. They need no leader.
 replicaCount: 2
 # The port for reviews. Empty means 10250, which a private GKE cluster's firewall lets through, and
 # 9443 on EKS, where a Fargate pod's 10250 is the kubelet's.
@@ -131,7 +136,7 @@ statusPort: 8080
 hostNetwork: false
 # `error`, `warn`, `info` or `debug`. Audit records are logged at any level.
 logLevel: info
-# How long a stopping replica goes on answering while the Service forgets it.
+# How long a stopping guard pod goes on answering while the Service forgets it.
 shutdownDelay: 5s
 
 # docs/performance.md derives these. A CPU limit would only add latency to writes.
@@ -154,7 +159,7 @@ securityContext:
   capabilities:
     drop: [ALL]
 
-# Set one to keep the replicas from being preempted.
+# Set one to keep the guard pods from being preempted.
 priorityClassName: ""
 # The pods' node selector.
 nodeSelector:
@@ -163,10 +168,10 @@ nodeSelector:
 tolerations: []
 # The pods' affinity.
 affinity: {}
-# Empty spreads the replicas over nodes and zones where it can.
+# Empty spreads the guard pods over nodes and zones where it can.
 topologySpreadConstraints: []
 podDisruptionBudget:
-  # Keep a node drain from taking every replica at once.
+  # Keep a node drain from taking every guard pod at once.
   enabled: true
   # A number or a percentage.
   maxUnavailable: 1

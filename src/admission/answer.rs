@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::SignedDuration;
 use json_patch::PatchOperation;
 use serde::Serialize;
 use serde_json::json;
@@ -18,16 +19,9 @@ const USUAL_ANSWER_BYTES: usize = 2000;
 #[derive(Debug)]
 pub struct Hint {
     pub workload: WorkloadRef,
-    pub owed: Owed,
+    pub after: SignedDuration,
     /// Live and asked.
     pub counts: (Option<i32>, Option<i32>),
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Owed {
-    HandBack,
-    Freeze,
-    TellOwner,
 }
 
 #[derive(Debug)]

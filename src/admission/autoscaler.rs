@@ -5,12 +5,11 @@ use jiff::Timestamp;
 use serde_json::value::RawValue;
 
 use super::review::{Objects, Request, Review};
-use super::{Answer, Guard, switches};
+use super::{Answer, Guard, remedy, switches};
 use crate::index;
 use crate::model::protocol::{GuardStatus, PROBE};
 use crate::model::{Autoscaler, AutoscalerKind, Kind};
-use crate::policy::owed::{self, Departure};
-use crate::policy::{Facts, Freshness, Reason};
+use crate::policy::{Facts, Freshness, Reason, departure};
 use crate::text;
 
 /// An autoscaler is read into owned strings, so it gets a tighter bound than a workload. It fits
@@ -38,7 +37,7 @@ impl Guard {
         let old = objects.old_object.map(read).transpose()?.map(|(old, _)| old);
         let (new, problems): (_, Option<_>) = objects.object.map(read).transpose()?.unzip();
         let subject = new.as_ref().or(old.as_ref()).context("the request has no object")?;
-        let facts = self.index.find(&subject.workload());
+        let facts = self.facts(&subject.workload(), now);
 
         ensure!(subject.workload().is_plausible(), "no namespace can have so long a name");
         let mut answer = self.allow(&request.uid, Reason::HpaAdvice);
@@ -61,7 +60,9 @@ impl Guard {
         }
         match &new {
             Some(new) => warnings.extend(clashes(new, &facts)),
-            None => warnings.extend(self.stranding(subject, &facts, now)),
+            None => warnings.extend(departure::stranded_by(subject, &facts, now).map(|ask| {
+                format!("nothing sets the count now, but {}", remedy(ask, &subject.workload()))
+            })),
         }
         warnings.extend(problems.iter().flatten().map(ToString::to_string));
         // Long enough for a command with two names of the greatest length.
@@ -82,23 +83,6 @@ impl Guard {
             holds_floors: true,
             ..GuardStatus::plain(self.settings.mode, freshness != Freshness::Fresh)
         }
-    }
-
-    /// For whoever deletes the last autoscaler after a hold that will not be handed back.
-    fn stranding(&self, deleted: &Autoscaler, facts: &Facts, now: Timestamp) -> Option<String> {
-        let goes_too = |other: &Autoscaler| {
-            (other.kind, &other.name) == (deleted.kind, &deleted.name) || deleted.has_made(other)
-        };
-        // KEDA deletes its HPA to pause, too.
-        let is_last = (deleted.kind == AutoscalerKind::ScaledObject || !deleted.keda)
-            && facts.autoscalers.all().iter().all(|other| goes_too(other));
-        let hold = self.memory.holds.get(&deleted.workload(), now).filter(|_| is_last)?;
-        let departure = Departure { time: now, release: deleted.release };
-        let is_handed_back = hold
-            .note
-            .as_ref()
-            .is_some_and(|note| owed::is_owed_after(note, hold.release, departure));
-        (!is_handed_back).then(|| format!("nothing sets the count now, but {}", hold.remedy()))
     }
 }
 

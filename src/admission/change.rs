@@ -1,26 +1,31 @@
 //! One write to a workload or to its `/scale`, as its review shows it.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, Result, ensure};
-use jiff::Timestamp;
 use json_patch::PatchOperation;
+use json_patch::jsonptr::PointerBuf;
 use serde_json::value::RawValue;
 
 use super::managed_fields::Claims;
-use super::patch::{Count, annotate};
+use super::patch::{Count, annotate, remove};
 use super::review::{Object, Request};
-use crate::model::Via;
-use crate::model::note::{HELD, Note};
-use crate::model::writer::LAST_APPLIED;
+use crate::model::note::HELD;
+use crate::model::writer::{KAPP_ORIGINAL, LAST_APPLIED, ManifestStore};
+use crate::model::{Tool, Via};
 use crate::policy::ownership::Manager;
+use crate::policy::{Manifest, NoteEdit, Outcome};
 
 const REVISION: &str = "deployment.kubernetes.io/revision";
+/// The API server stores no more.
+const MAX_ANNOTATION_BYTES: usize = 256 << 10;
 
 pub struct Change<'a> {
-    pub via: Via,
+    via: Via,
     pub new: &'a Object<'a>,
     /// Absent on a create.
     pub old: Option<&'a Object<'a>>,
-    pub count: Count<'a>,
+    count: Count<'a>,
     old_count: Option<Count<'a>>,
     pub claims: Claims<'a>,
     pub manager: Option<Manager<'a>>,
@@ -40,7 +45,8 @@ impl<'a> Change<'a> {
         let old_count = old.map(|old| Count::read(old, path)).transpose()?;
         let previous_fields = old.map_or(&[][..], |old| &old.metadata.managed_fields);
         let claims = Claims::read(previous_fields, &new.metadata.managed_fields, path)?;
-        let manager = claims.writer(request.field_manager());
+        let is_changed = old_count.as_ref().is_none_or(|old| old.value != count.value);
+        let manager = claims.writer(request.field_manager(), is_changed);
         Ok(Self { via, new, old, count, old_count, claims, manager, path })
     }
 
@@ -59,56 +65,68 @@ impl<'a> Change<'a> {
         stored.or(self.implied()).filter(|&live| live >= 0)
     }
 
-    /// The manifest has stopped naming a count, and what is asked is only the default.
-    pub fn drops_count(&self) -> bool {
-        let (Some(old), Some(manager), Via::Workload) = (self.old, self.manager, self.via) else {
-            return false;
+    pub fn manifest(&self, tool: Tool) -> Manifest {
+        let is_changed = self.asked() != self.live();
+        // A count other than the default was named, so most writes need no closer look.
+        let may_be_dropped = !is_changed || self.asked().unwrap_or(1) == 1;
+        let Some(old) = self.old.filter(|_| self.via == Via::Workload && may_be_dropped) else {
+            return Manifest::Unseen;
         };
-        if manager.applies {
-            return self.claims.is_given_up_by(manager);
+        if let Some(applier) = self.manager.filter(|by| by.applies) {
+            return match self.asked().filter(|_| self.claims.is_claimed_by(applier)) {
+                Some(count) => Manifest::Count(count),
+                None if !is_changed || self.claims.is_given_up_by(applier) => Manifest::NoCount,
+                None => Manifest::Unseen,
+            };
         }
-        let names_count = |object: &Object| {
-            let manifest = object.metadata.annotation(LAST_APPLIED)?;
-            let manifest = serde_json::from_str(&manifest).ok()?;
-            Some(Count::read(&manifest, self.path).ok()?.value.is_some())
+        let stored_by_this_write = |key| {
+            let manifest = self.new.metadata.annotation(key)?;
+            let is_its_own = tool.row().manifest == ManifestStore::Annotation(key);
+            (is_its_own || old.metadata.annotation(key).as_ref() != Some(&manifest))
+                .then_some(())?;
+            let count = Count::read(&serde_json::from_str(&manifest).ok()?, self.path).ok()?.value;
+            Some(count.map_or(Manifest::NoCount, Manifest::Count))
         };
-        names_count(self.new) == Some(false) && names_count(old) == Some(true)
+        let mut keys = [LAST_APPLIED, KAPP_ORIGINAL].into_iter();
+        keys.find_map(stored_by_this_write).unwrap_or(Manifest::Unseen)
     }
 
-    /// The note that a held write leaves. A plain repeat keeps the stored one, and so stores
-    /// nothing.
-    pub fn note(&self, kept: i32, awaits_autoscaler: bool, now: Timestamp) -> Option<Note> {
-        let (old, old_count) = (self.old?, self.old_count.as_ref()?);
-        let stored = old.metadata.as_stored(self.live());
-        let note = Note {
-            asked: self.asked()?,
-            live: kept,
-            time: Timestamp::from_millisecond(now.as_millisecond()).ok()?,
-            uid: stored.uid.clone(),
-            generation: stored.generation,
-            awaits_autoscaler,
-        };
-        // Any other change raises the generation, which would void the stored note.
-        let [ours, theirs] = [self.new, old].map(|object| object.metadata.annotations);
-        let is_repeat = self.count.surroundings() == old_count.surroundings()
-            && (ours.map(RawValue::get) == theirs.map(RawValue::get)
-                || self.new.metadata.annotation(HELD).is_none());
-        if is_repeat && stored.keeps_note_over(&note) { stored.note } else { Some(note) }
+    pub fn changes_spec(&self) -> bool {
+        self.old_count.as_ref().is_none_or(|old| old.surroundings() != self.count.surroundings())
     }
 
-    /// The annotations of a held write: its note, and the revision if it would erase that. The
-    /// Deployment controller would write the revision back, which wakes the writer again.
-    pub fn annotate(&self, note: Option<&Note>) -> Result<Vec<PatchOperation>> {
+    /// It matters only to a stored note, so without one they are not compared.
+    pub fn changes_annotations(&self) -> bool {
+        let others = |object: &'a Object<'a>| {
+            let all = object.metadata.annotations.map_or("{}", RawValue::get);
+            let all = (all.len() <= MAX_ANNOTATION_BYTES).then_some(all)?;
+            let all: BTreeMap<&str, &RawValue> = serde_json::from_str(all).ok()?;
+            let others = all.into_iter().filter(|(key, _)| ![HELD, REVISION].contains(key));
+            Some(others.map(|(key, value)| (key, value.get())).collect::<Vec<_>>())
+        };
+        let noted = self.old.filter(|old| old.metadata.annotation(HELD).is_some());
+        noted.and_then(others).is_none_or(|old| Some(old) != others(self.new))
+    }
+
+    pub fn patch(&self, outcome: &Outcome) -> Result<Vec<PatchOperation>> {
+        let (kept, new) = (outcome.decision.kept_count(), &self.new.metadata);
+        let mut patch: Vec<_> = kept.map(|kept| self.count.set(kept)).into_iter().collect();
         let mut annotations = Vec::new();
-        let revision = self.old.and_then(|old| old.metadata.annotation(REVISION));
-        if let Some(revision) =
-            revision.filter(|_| self.new.metadata.annotation(REVISION).is_none())
+        // The Deployment controller would write the revision back, which wakes the writer again.
+        if let Some(old) = self.old.filter(|_| kept.is_some() && new.annotation(REVISION).is_none())
         {
-            annotations.push((REVISION, revision.to_owned()));
+            annotations
+                .extend(old.metadata.annotation(REVISION).map(|it| (REVISION, it.to_owned())));
         }
-        if let Some(note) = note {
-            annotations.push((HELD, serde_json::to_string(note)?));
+        match &outcome.note {
+            NoteEdit::Set(note) => annotations.push((HELD, serde_json::to_string(note)?)),
+            NoteEdit::End | NoteEdit::Sweep if new.annotation(HELD).is_some() => {
+                patch.push(remove(PointerBuf::from_tokens(["metadata", "annotations", HELD])));
+            }
+            _ => {}
         }
-        Ok(annotate(self.new, annotations))
+        patch.extend(annotate(self.new, annotations));
+        patch.extend(self.claims.edits(outcome.ownership)?);
+        Ok(patch)
     }
 }

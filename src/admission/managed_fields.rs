@@ -58,6 +58,11 @@ impl<'a> Claims<'a> {
         self.before.iter().filter(|claim| claim.owns_count()).map(Claim::manager).collect()
     }
 
+    pub fn is_claimed_by(&self, applier: Manager) -> bool {
+        let mut owners = self.after.iter().filter(|claim| claim.owns_count()).map(Claim::manager);
+        owners.any(|owner| owner.applies && owner.name == applier.name)
+    }
+
     /// The applier owned the count, and now nobody does.
     pub fn is_given_up_by(&self, applier: Manager) -> bool {
         !self.after.iter().any(Claim::owns_count)
@@ -69,7 +74,7 @@ impl<'a> Claims<'a> {
 
     /// A review says neither who the manager is, unless the client named one, nor whether it
     /// applies.
-    pub fn writer(&self, named: Option<&'a str>) -> Option<Manager<'a>> {
+    pub fn writer(&self, named: Option<&'a str>, changes_count: bool) -> Option<Manager<'a>> {
         let is_named = |claim: &&Claim| named.is_none_or(|name| name == &*claim.entry.manager);
         let is_touched = |claim: &&Claim| {
             !self.before.iter().any(|old| {
@@ -78,6 +83,7 @@ impl<'a> Claims<'a> {
         };
         // Whoever changes the count becomes its only owner...
         let new_owner = self.after.iter().filter(is_named).find(|claim| claim.owns_count());
+        let new_owner = new_owner.filter(|_| changes_count || named.is_some());
         // ...unless it dropped the field, which takes it from that manager.
         let old_owner =
             || named.and(self.before.iter().filter(is_named).find(|claim| claim.owns_count()));

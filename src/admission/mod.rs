@@ -18,21 +18,27 @@ mod workload;
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
+use tracing::Span;
 
-pub use answer::{Answer, Hint, Owed};
-pub use memory::{Hold, Memory, Recent};
+pub use answer::{Answer, Hint};
+pub use memory::Recent;
 pub use patch::nest;
 pub use stored::read_stored;
+pub use wording::remedy;
 
 use review::{Envelope, Request, Review};
 
 use crate::index::Index;
-use crate::model::{AutoscalerKind, Kind};
-use crate::policy::{Reason, Settings};
+use crate::model::protocol;
+use crate::model::{AutoscalerKind, Kind, WorkloadRef};
+use crate::policy::asks::{Memories, REPORT_WITHIN};
+use crate::policy::{Facts, Reason, Settings};
 use crate::text;
 
 /// Two objects of the largest size that etcd stores fit five times over.
 pub const MAX_REVIEW_BYTES: usize = 16 << 20;
+/// Anything that reaches the port can add workloads, and each takes up to a kilobyte.
+const MAX_REMEMBERED: usize = 2_000;
 
 #[derive(Debug)]
 pub struct Guard {
@@ -40,12 +46,30 @@ pub struct Guard {
     /// Beside the built-in ones.
     pub extra_kinds: Vec<Kind>,
     pub index: Index,
-    pub memory: Memory,
+    /// Whom to ask, as the end of a warning or an Event.
+    pub contact: String,
+    memory: Recent<WorkloadRef, Memories>,
 }
 
 impl Guard {
     pub fn new(settings: Settings, extra_kinds: Vec<Kind>, index: Index) -> Self {
-        Self { settings, extra_kinds, index, memory: Memory::default() }
+        let memory = Recent::new(REPORT_WITHIN, MAX_REMEMBERED);
+        Self { settings, extra_kinds, index, contact: String::new(), memory }
+    }
+
+    pub fn facts(&self, workload: &WorkloadRef, now: Timestamp) -> Facts {
+        let memories = self.memory.get(workload, now).unwrap_or_default();
+        Facts { memories, ..self.index.find(workload) }
+    }
+
+    pub fn remember(&self, workload: WorkloadRef, news: Memories, now: Timestamp) {
+        if news != Memories::default() {
+            self.memory.update(workload, now, |known| {
+                let mut memories = known.unwrap_or_default();
+                memories.absorb(news);
+                memories
+            });
+        }
     }
 
     /// Fails only for a body that is no review; a review that makes no sense is allowed.
@@ -61,9 +85,10 @@ impl Guard {
 
     fn understand(&self, body: &str, now: Timestamp) -> Result<Answer> {
         let Review::<Request> { request } = serde_json::from_str(body)?;
+        Span::current().record("uid", &*text::plain(&text::clip(&request.uid, 64)));
         let resource = (&*request.resource.group, &*request.resource.plural);
 
-        let answer = match resource {
+        let mut answer = match resource {
             ("autoscaling", "horizontalpodautoscalers") => {
                 self.advise(&request, body, AutoscalerKind::Hpa, now)?
             }
@@ -79,6 +104,10 @@ impl Guard {
                 }
             }
         };
+        let lines = answer.warnings.iter_mut().chain(&mut answer.refusal);
+        for line in lines.filter(|line| !protocol::is_for_programs(line)) {
+            line.push_str(&self.contact);
+        }
         Ok(Answer { dry_run: request.is_dry_run(), ..answer })
     }
 

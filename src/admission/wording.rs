@@ -5,7 +5,8 @@ use jiff::Timestamp;
 use crate::model::annotations::{Freeze, TRUSTED_USERS};
 use crate::model::protocol::FIRST_FROZEN;
 use crate::model::{AutoscalerSet, Mode, Via, WorkloadRef};
-use crate::policy::owed::AUTOSCALER_WAIT;
+use crate::policy::asks::{Ask, Trace};
+use crate::policy::plan::AUTOSCALER_WAIT;
 use crate::policy::{Decision, Reason, Verdict, Write};
 use crate::text;
 
@@ -22,6 +23,9 @@ pub fn explain(
     let (live, asked) = (text::count(write.live), text::count(write.asked));
     let audit = decision.mode == Mode::Audit;
     let outcome = match decision.verdict {
+        Verdict::Pass if live == asked => {
+            return format!("left replicas at {live}: this deploy replaces the one that was held");
+        }
         Verdict::Pass => format!("let replicas go from {live} to {asked}"),
         Verdict::Refuse if audit => {
             format!("audit mode: would refuse to scale from {live} to {asked}")
@@ -106,6 +110,16 @@ pub fn explain(
         _ => format!("{hpa} sets the count; drop it from the manifest, or change {settings}"),
     };
     text::clip(&text::plain(&format!("{outcome}: {cause}")), MAX_BYTES)
+}
+
+/// What to do about a count that nothing will set again.
+pub fn remedy(Ask { time, count, kept, trace, .. }: &Ask, workload: &WorkloadRef) -> String {
+    let write = if *trace == Trace::DryRun { "a dry run" } else { "a write" };
+    format!(
+        "at {time:.0} {write} that asked for {count} was held at {kept}; to apply it, run: {} \
+         --replicas={count}",
+        workload.kubectl("scale"),
+    )
 }
 
 fn freeze_command(WorkloadRef { namespace, group, kind, name }: &WorkloadRef) -> String {

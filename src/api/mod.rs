@@ -4,8 +4,7 @@ mod list;
 
 use anyhow::Result;
 use k8s_openapi::NamespaceResourceScope;
-use kube::api::{DynamicObject, GetParams};
-use kube::core::Request;
+use kube::api::DynamicObject;
 use kube::discovery::{self, ApiResource};
 use kube::error::DiscoveryError;
 use kube::{Api, Client, Resource};
@@ -40,12 +39,6 @@ pub fn dynamic(
 pub fn scaled_objects(client: &Client, namespace: Option<&str>) -> Api<DynamicObject> {
     let kind = kube::core::GroupVersionKind::gvk("keda.sh", "v1alpha1", "ScaledObject");
     dynamic(client, &ApiResource::from_gvk(&kind), namespace)
-}
-
-/// An object's JSON, for a caller that reads only a part of it.
-pub async fn get_text<K: Resource + Clone>(api: &Api<K>, name: &str) -> Result<String> {
-    let request = Request::new(api.resource_url()).get(name, &GetParams::default())?;
-    Ok(api.clone().into_client().request_text(request).await?)
 }
 
 /// The resource that a reference leads the HPA controller to, and whether it can be scaled.

@@ -36,6 +36,7 @@ pub struct Events {
     /// Each replica writes Events of its own, so their counts never race.
     replica: String,
     readable: Vec<Kind>,
+    contact: String,
     /// `kubectl describe` finds Events by uid. These get theirs with the workload's next record.
     without_uid: Mutex<VecDeque<(WorkloadRef, Event)>>,
 }
@@ -80,7 +81,7 @@ fn type_and_reason(record: &Record) -> (&'static str, &'static str) {
     }
 }
 
-fn message(record: &Record) -> String {
+fn message(record: &Record, contact: &str) -> String {
     let by =
         if record.is_attempt() || record.action == Action::Stranded { "asked by" } else { "by" };
     let writer = match record.writer() {
@@ -88,7 +89,7 @@ fn message(record: &Record) -> String {
         (user, "") => format!(" ({by} {user})"),
         (user, manager) => format!(" ({by} {user} with {manager})"),
     };
-    text::clip(&text::plain(&format!("{}{writer}", record.message)), MAX_MESSAGE_BYTES)
+    text::clip(&text::plain(&format!("{}{writer}{contact}", record.message)), MAX_MESSAGE_BYTES)
 }
 
 impl Destination for Events {
@@ -145,8 +146,8 @@ impl Destination for Events {
 }
 
 impl Events {
-    pub fn new(client: Client, replica: String, readable: Vec<Kind>) -> Self {
-        Self { client, replica, readable, without_uid: Mutex::default() }
+    pub fn new(client: Client, replica: String, readable: Vec<Kind>, contact: String) -> Self {
+        Self { client, replica, readable, contact, without_uid: Mutex::default() }
     }
 
     fn event_for(&self, record: &Record, uid: &str) -> Event {
@@ -162,7 +163,7 @@ impl Events {
             },
             type_: Some(type_.to_owned()),
             reason: Some(reason.to_owned()),
-            message: Some(message(record)),
+            message: Some(message(record, &self.contact)),
             last_timestamp: Some(Time(record.time)),
             source: Some(EventSource { component: Some("hpa-guard".to_owned()), host: None }),
             reporting_component: Some("hpa-guard".to_owned()),

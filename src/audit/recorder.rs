@@ -37,6 +37,7 @@ impl Recorder {
         events: bool,
         retention: Option<Duration>,
         readable: Vec<Kind>,
+        contact: String,
     ) -> Self {
         // A restarted container keeps its pod's name but starts its sequence again.
         let pod = std::env::var("HOSTNAME").unwrap_or_else(|_| "hpa-guard".to_owned());
@@ -45,7 +46,7 @@ impl Recorder {
         let mut outboxes = Vec::new();
         if events {
             outboxes.push(Outbox::new(
-                Events::new(client.clone(), replica.clone(), readable),
+                Events::new(client.clone(), replica.clone(), readable, contact),
                 metrics.delivery("event"),
             ));
         }

@@ -8,6 +8,7 @@ use crate::admission::Guard;
 use crate::index::Index;
 use crate::model::{Kind, Mode, OwnerKind, ScaleWrites};
 use crate::policy::{FollowUpSettings, Settings};
+use crate::text;
 
 #[derive(Args)]
 #[group(skip)]
@@ -58,10 +59,26 @@ pub struct Options {
     /// Hold a fall to 1 in Helm's client-side upgrade until no autoscaler has come for 15 s
     #[arg(long, env = "HPA_GUARD_HELM_CLIENT_SIDE", requires = "follow_up_as")]
     helm_client_side: bool,
+    /// Field managers whose held count is handed back, beside those of the usual deploy tools
+    #[arg(long, env = "HPA_GUARD_HAND_BACK_FOR", value_delimiter = ',', requires = "follow_up_as")]
+    #[arg(value_name = "MANAGERS")]
+    hand_back_for: Vec<String>,
     /// Owners that are told the live count, such as caches.example.com:Cache:.spec.size:{name}
     #[arg(long, env = "HPA_GUARD_OWNERS", value_delimiter = ',', requires = "follow_up_as")]
     #[arg(value_name = "RESOURCE.GROUP:KIND:PATH[:WORKLOAD]")]
     owners: Vec<OwnerKind>,
+    /// Whom to ask, or a link; it is added to each warning and Event
+    #[arg(long, env = "HPA_GUARD_CONTACT", value_name = "TEXT", value_parser = contact)]
+    contact: Option<String>,
+}
+
+/// As it ends a message.
+fn contact(whom: &str) -> Result<String, &'static str> {
+    match text::plain(whom.trim()) {
+        whom if whom.is_empty() => Ok(String::new()),
+        whom if whom.len() > 200 => Err("it may have at most 200 bytes"),
+        whom => Ok(format!(" (help: {whom})")),
+    }
 }
 
 /// An empty name would match a request that has none.
@@ -83,10 +100,13 @@ impl Options {
             follow_up: self.follow_up_as.clone().map(|user| FollowUpSettings {
                 user,
                 helm_client_side: self.helm_client_side,
+                hand_back_for: names(&self.hand_back_for),
                 owners: self.owners.clone(),
             }),
         };
-        Guard::new(settings, self.extra_kinds.clone(), index)
+        let mut guard = Guard::new(settings, self.extra_kinds.clone(), index);
+        guard.contact = self.contact.clone().unwrap_or_default();
+        guard
     }
 
     pub fn follows_up(&self) -> bool {

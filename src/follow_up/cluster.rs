@@ -3,27 +3,60 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Context;
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
-use kube::api::{DynamicObject, ListParams, Patch, PatchParams};
+use kube::api::{DynamicObject, GetParams, ListParams, Patch, PatchParams};
 use kube::core::{GroupVersionKind, Request};
 use kube::discovery::ApiResource;
 use kube::{Api, Client};
 use parking_lot::Mutex;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use tracing::warn;
 
 use crate::admission::{nest, read_stored};
+use crate::audit::resource;
 use crate::model::kind::USUAL_PATH;
 use crate::model::protocol::CALLED;
-use crate::model::{Autoscaler, AutoscalerKind, AutoscalerSet, Kind, ObjectRef};
-use crate::policy::owed::StoredObject;
+use crate::model::{AutoscalerKind, AutoscalerSet, Kind, Name, ObjectRef, WorkloadRef};
+use crate::policy::StoredObject;
+use crate::policy::asks::Recorded;
 use crate::{api, index};
 
 pub const FIELD_MANAGER: &str = "hpa-guard";
 
+#[derive(Debug, thiserror::Error)]
+pub enum Fault {
+    #[error("the object changed after it was read")]
+    Outdated,
+    /// By a schema, a policy or RBAC, which would refuse the same again.
+    #[error("{0}")]
+    Refused(String),
+    #[error("the API server does not call the guard for this workload")]
+    NotGuarded,
+    #[error("a watch is failing")]
+    Unsure,
+    #[error("{}", api::describe(.0))]
+    Other(#[from] anyhow::Error),
+}
+
+impl From<kube::Error> for Fault {
+    fn from(error: kube::Error) -> Self {
+        match error {
+            kube::Error::Api(status) if status.code == 409 => Self::Outdated,
+            kube::Error::Api(status) if matches!(status.code, 400 | 403 | 422) => {
+                Self::Refused(status.message.trim().to_owned())
+            }
+            error => Self::Other(error.into()),
+        }
+    }
+}
+
+type Result<T> = std::result::Result<T, Fault>;
+
 pub struct Cluster {
     client: Client,
+    has_ledgers: bool,
     /// The served version of each custom kind that has been looked up, by its resource.
     versions: Mutex<HashMap<String, String>>,
 }
@@ -31,15 +64,19 @@ pub struct Cluster {
 /// A workload or an owner that has just been read.
 pub struct Fetched<'a> {
     pub stored: StoredObject,
-    pub api_version: String,
     kind: &'a Kind,
-    name: &'a str,
+    name: Name,
     api: Api<DynamicObject>,
 }
 
 impl Cluster {
-    pub fn new(client: Client) -> Self {
-        Self { client, versions: Mutex::default() }
+    pub fn new(client: Client, has_ledgers: bool) -> Self {
+        Self { client, has_ledgers, versions: Mutex::default() }
+    }
+
+    /// As far as it is known. A record is filed by its group alone.
+    pub fn api_version(&self, kind: &Kind) -> String {
+        kind.api_version(self.versions.lock().get(&kind.qualified_resource()).map_or("v1", |it| it))
     }
 
     /// An HPA may name any version of its target's group, so its own is no guide.
@@ -62,51 +99,66 @@ impl Cluster {
         &self,
         kind: &'a Kind,
         namespace: &str,
-        name: &'a str,
+        name: &str,
     ) -> Result<Option<Fetched<'a>>> {
         let identity =
             GroupVersionKind::gvk(&kind.group, &self.version_of(kind).await?, &kind.name);
         let resource = ApiResource::from_gvk_with_plural(&identity, &kind.resource);
         let api = api::dynamic(&self.client, &resource, Some(namespace));
-        match api::get_text(&api, name).await {
-            Err(error) if api::status_code(&error) == Some(404) => {
+        let request = Request::new(api.resource_url()).get(name, &GetParams::default());
+        match self.client.request_text(request.map_err(kube::Error::BuildRequest)?).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => {
                 // It may be the version that has gone.
                 self.versions.lock().remove(&kind.qualified_resource());
                 Ok(None)
             }
             json => {
                 let stored = read_stored(&json?, kind)?;
-                Ok(Some(Fetched { stored, api_version: resource.api_version, kind, name, api }))
+                Ok(Some(Fetched { stored, kind, name: name.into(), api }))
             }
         }
     }
 
-    /// The same autoscalers as they are stored now, since the index may be a moment behind.
-    pub async fn read_again(&self, autoscalers: &AutoscalerSet) -> Result<AutoscalerSet> {
-        let mut stored = Vec::new();
-        for known in autoscalers.all() {
-            let Autoscaler { kind, namespace, name, .. } = &**known;
-            let api = match kind {
-                AutoscalerKind::ScaledObject => api::scaled_objects(&self.client, Some(namespace)),
-                AutoscalerKind::Hpa => {
-                    let hpas = ApiResource::erase::<HorizontalPodAutoscaler>(&());
-                    api::dynamic(&self.client, &hpas, Some(namespace))
-                }
-            };
+    /// A report is better made without them than not at all.
+    pub async fn records(&self, workload: &WorkloadRef) -> Recorded {
+        if !self.has_ledgers {
+            return Recorded::default();
+        }
+        let ledger = resource::ledger_of(&self.client, workload).await.inspect_err(|error| {
+            warn!(error = api::describe(error), "could not read a ReplicaAudit");
+        });
+        Recorded::of(&ledger.unwrap_or_default())
+    }
+
+    /// Those that target the workload, as they are stored now.
+    pub async fn autoscalers(&self, workload: &WorkloadRef) -> Result<AutoscalerSet> {
+        let list = async |kind, api: Api<DynamicObject>| {
+            let mut found = Vec::new();
             let take = |object: &RawValue| {
-                let read = index::read(*kind, object.get())?.0;
-                stored.extend(read.targets(&known.workload()).then(|| Arc::new(read)));
+                // Searching for the name is much quicker than parsing, and most lack it.
+                if object.get().contains(&*workload.name) {
+                    let read = index::read(kind, object.get())?.0;
+                    found.extend(read.targets(workload).then(|| Arc::new(read)));
+                }
                 Ok(())
             };
-            // By a list, which needs no further right.
-            api::for_each(
-                &api,
-                ListParams::default().fields(&format!("metadata.name={name}")),
-                take,
-            )
-            .await?;
-        }
-        Ok(stored.into_iter().collect())
+            match api::for_each(&api, ListParams::default(), take).await {
+                // KEDA is not installed.
+                Err(error)
+                    if api::status_code(&error) == Some(404) && kind != AutoscalerKind::Hpa =>
+                {
+                    Ok(Vec::new())
+                }
+                listed => listed.map(|_| found),
+            }
+        };
+        let (hpas, namespace) =
+            (ApiResource::erase::<HorizontalPodAutoscaler>(&()), Some(&*workload.namespace));
+        let (hpas, scaled_objects) = tokio::try_join!(
+            list(AutoscalerKind::Hpa, api::dynamic(&self.client, &hpas, namespace)),
+            list(AutoscalerKind::ScaledObject, api::scaled_objects(&self.client, namespace)),
+        )?;
+        Ok(hpas.into_iter().chain(scaled_objects).collect())
     }
 }
 
@@ -122,9 +174,15 @@ impl Fetched<'_> {
     }
 
     fn scale_request(&self, count: i32, params: &PatchParams) -> Result<hyper::Request<Vec<u8>>> {
-        let change = self.change(&USUAL_PATH, count);
-        Ok(Request::new(self.api.resource_url())
-            .patch_subresource("scale", self.name, params, &change)?)
+        let (request, change) =
+            (Request::new(self.api.resource_url()), self.change(&USUAL_PATH, count));
+        let request = request.patch_subresource("scale", &self.name, params, &change);
+        Ok(request.map_err(kube::Error::BuildRequest)?)
+    }
+
+    /// `.spec.size of Cache web`
+    pub fn count_field(&self) -> String {
+        format!(".{} of {} {}", self.kind.replicas_path.join("."), self.kind.name, self.name)
     }
 
     /// Proves by a dry run that the webhook is called for this workload, whatever decides that.
@@ -136,8 +194,8 @@ impl Fetched<'_> {
         if warnings.iter().any(|warning| warning.contains(CALLED)) {
             return Ok(());
         }
-        outcome
-            .and(Err(anyhow::anyhow!("the API server does not call the guard for this workload")))
+        outcome?;
+        Err(Fault::NotGuarded)
     }
 
     /// kube's typed call cannot read the Scale that some kinds return.
@@ -150,19 +208,11 @@ impl Fetched<'_> {
         let change = self.change(&self.kind.replicas_path, count);
         // Or a field that the schema lacks would be dropped without a word.
         let params = params().validation_strict();
-        let request = Request::new(self.api.resource_url()).patch(self.name, &params, &change)?;
+        let request = Request::new(self.api.resource_url()).patch(&self.name, &params, &change);
+        let request = request.map_err(kube::Error::BuildRequest)?;
         let stored = self.api.clone().into_client().request_text(request).await?;
-        ensure!(read_stored(&stored, self.kind)?.count == Some(count), Changed);
-        Ok(())
-    }
-}
-
-/// A webhook or a default changed the count that was written.
-#[derive(Debug)]
-pub struct Changed;
-
-impl std::fmt::Display for Changed {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("another count was stored")
+        // A webhook or a default may have changed it.
+        let is_stored = read_stored(&stored, self.kind)?.count == Some(count);
+        if is_stored { Ok(()) } else { Err(Fault::Refused("another count was stored".into())) }
     }
 }

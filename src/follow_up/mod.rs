@@ -1,41 +1,45 @@
 //! Finishes what the guard held: after the answer, and never on a request's path.
 //!
-//! A review or a change in the index only says where to look. With follow-ups off, it only reports.
+//! A review or a change in the index only says where to look. What is owed there is the plan's to
+//! say, and this only reads, writes and waits.
 
 mod cluster;
 mod expiry;
+mod look;
+mod records;
 mod schedule;
-mod settle;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use kube::Client;
 use prometheus::IntCounterVec;
 use tracing::warn;
 
 use self::cluster::Cluster;
 use self::expiry::Expiries;
+use self::look::Looker;
+use self::records::Reporter;
 use self::schedule::{Cause, Schedule};
-use self::settle::Settler;
-use crate::admission::{Guard, Hint, Owed};
+use crate::admission::{Guard, Hint};
 use crate::api;
 use crate::audit::Recorder;
 use crate::audit::resource::{self, ReplicaAudit};
 use crate::index::Observer;
-use crate::model::{Action, Autoscaler, Mode, Run, Via};
-use crate::policy::owed::AUTOSCALER_WAIT;
+use crate::model::{Autoscaler, Record, WorkloadRef};
+use crate::policy::asks::Recorded;
+use crate::policy::departure::Departure;
+use crate::policy::plan;
 
 const TICK: Duration = Duration::from_secs(1);
-/// For an admitted write to be stored.
-const STORE_DELAY: Duration = Duration::from_secs(1);
-/// Longer than any note counts, and than the 17 minutes that a stuck operator waits at most.
-const RECOVERY_WINDOW: SignedDuration = SignedDuration::from_mins(20);
+/// The guard pod that this one replaces goes on making holds for a while, and then stops.
+const PAUSES_BEFORE_RECOVERY: [Duration; 3] =
+    [Duration::ZERO, Duration::from_secs(20), Duration::from_secs(40)];
 
 pub struct FollowUps {
-    settler: Arc<Settler>,
-    schedule: Arc<Schedule<Settler>>,
+    looker: Arc<Looker>,
+    schedule: Arc<Schedule<Looker>>,
     expiries: Expiries,
 }
 
@@ -45,23 +49,36 @@ impl FollowUps {
         guard: Arc<Guard>,
         recorder: Arc<Recorder>,
         counter: IntCounterVec,
+        has_ledgers: bool,
     ) -> Self {
-        let cluster = Cluster::new(client.clone());
-        let settler = Arc::new(Settler::new(guard, cluster, recorder, counter));
-        Self {
-            schedule: Schedule::new(Arc::clone(&settler)),
-            settler,
-            expiries: Expiries::default(),
+        let user = guard.settings.follow_up.as_ref().map(|it| it.user.clone()).unwrap_or_default();
+        let cluster = Cluster::new(client.clone(), has_ledgers);
+        let looker = Arc::new(Looker::new(guard, cluster, Reporter::new(recorder, counter, user)));
+        Self { schedule: Schedule::new(Arc::clone(&looker)), looker, expiries: Expiries::default() }
+    }
+
+    pub fn take_hint(&self, Hint { workload, after, counts }: Hint) {
+        self.look_at(&workload, after.unsigned_abs(), Cause::Review(counts));
+    }
+
+    fn look_at(&self, workload: &WorkloadRef, delay: Duration, cause: Cause) {
+        if !self.schedule.add(workload.clone(), delay, cause) {
+            self.looker.reporter.dropped(workload);
         }
     }
 
-    pub fn take_hint(&self, Hint { workload, owed, counts }: Hint) {
-        let delay = match owed {
-            Owed::TellOwner => Duration::ZERO,
-            Owed::Freeze => STORE_DELAY,
-            Owed::HandBack => AUTOSCALER_WAIT.unsigned_abs(),
-        };
-        self.schedule.add(workload, delay, Cause::Review(counts));
+    /// If it is guarded. An HPA may spell a custom kind in lower case, and a review never does.
+    fn workload_of(&self, autoscaler: &Autoscaler) -> Option<WorkloadRef> {
+        let workload = autoscaler.workload();
+        Some(WorkloadRef { kind: self.looker.kind_of(&workload)?.name.as_str().into(), ..workload })
+    }
+
+    fn look_if_owed(&self, autoscaler: &Autoscaler, now: Timestamp) {
+        if let Some(workload) = self.workload_of(autoscaler)
+            && plan::may_be_owed_under(&self.looker.guard.index.find(&workload).autoscalers, now)
+        {
+            self.look_at(&workload, Duration::ZERO, Cause::Index);
+        }
     }
 
     /// Records each freeze that runs out, for as long as it is polled.
@@ -69,46 +86,41 @@ impl FollowUps {
         loop {
             tokio::time::sleep(TICK).await;
             for autoscaler in self.expiries.take_due(Timestamp::now()) {
-                self.settler.report_expiry(&autoscaler);
+                let Looker { guard, reporter, .. } = &*self.looker;
+                let facts = guard.index.find(&autoscaler.workload());
+                if !facts.autoscalers.gives_way(&autoscaler) {
+                    reporter.freeze_ran_out(&autoscaler, facts.mode(&guard.settings));
+                }
             }
         }
     }
 
-    /// An autoscaler may have gone while no replica ran, or a stuck operator's resource may just
-    /// have been listed. The ReplicaAudits say where to look.
+    /// An autoscaler may have gone while no guard pod ran, another guard pod may have stopped with
+    /// work to do, or a stuck operator's resource may just have been listed. The ReplicaAudits say
+    /// where to look.
     pub async fn recover(&self, client: &Client) {
-        let (index, started) = (&self.settler.guard.index, Timestamp::now());
-        let Some(settings) = &self.settler.guard.settings.follow_up else {
+        let Guard { index, settings, .. } = &*self.looker.guard;
+        if settings.follow_up.is_none() {
             return;
-        };
-        let may_be_owed =
-            |held: &_| !settings.owners.is_empty() || index.find(held).autoscalers.is_empty();
-        while !index.is_ready() {
+        }
+        while index.unlisted().is_some() {
             tokio::time::sleep(TICK / 4).await;
         }
-        let is_recent_hold = |Run { record, last_seen, .. }: &&Run| {
-            (record.action, record.write, record.mode)
-                == (Action::Held, Via::Workload, Mode::Enforce)
-                && started.duration_since(*last_seen) <= RECOVERY_WINDOW
-        };
-        for namespace in index.namespaces() {
-            let visit = |audit: ReplicaAudit| {
-                let held = audit
-                    .ledger
-                    .history
-                    .iter()
-                    .find(is_recent_hold)
-                    .map(|run| run.record.workload());
-                if let Some(workload) = held.filter(may_be_owed) {
-                    self.schedule.add(workload, Duration::ZERO, Cause::Index);
+        for pause in PAUSES_BEFORE_RECOVERY {
+            tokio::time::sleep(pause).await;
+            for namespace in index.namespaces() {
+                let visit = |ReplicaAudit { ledger, .. }| {
+                    let is_open = Recorded::of(&ledger).is_open(Timestamp::now());
+                    if let Some(workload) = ledger.latest().filter(|_| is_open).map(Record::workload)
+                        && plan::may_be_owed_after_hold(&index.find(&workload).autoscalers, settings)
+                    {
+                        self.look_at(&workload, Duration::ZERO, Cause::Index);
+                    }
+                };
+                if let Err(error) = resource::visit(client, namespace, visit).await {
+                    let error = api::describe(&error);
+                    warn!(namespace, error, "could not look for unfinished holds");
                 }
-            };
-            if let Err(error) = resource::visit(client, namespace, visit).await {
-                warn!(
-                    namespace,
-                    error = api::describe(&error),
-                    "could not look for unfinished holds"
-                );
             }
         }
     }
@@ -119,30 +131,22 @@ impl Observer for FollowUps {
         let now = Timestamp::now();
         self.expiries.replace(old, new, now);
         let stays = old.zip(new).is_some_and(|(old, new)| old.workload() == new.workload());
-        if let Some(gone) = old.filter(|_| !stays) {
-            let cause = Cause::Departure(Box::new((gone.clone(), now)));
-            self.schedule.add(gone.workload(), Duration::ZERO, cause);
+        if let Some(gone) = old.filter(|_| !stays)
+            && let Some(workload) = self.workload_of(gone)
+        {
+            let depart = |earlier| Departure::of(gone, earlier, now);
+            self.looker.departures.update(workload.clone(), now, depart);
+            self.look_at(&workload, Duration::ZERO, Cause::Index);
         }
-        let Some((new, freeze)) = new.and_then(|new| Some((new, new.overrides.freeze_at(now)?)))
-        else {
-            return;
-        };
-        let is_new = !stays || old.is_none_or(|old| old.overrides != new.overrides);
-        if is_new || new.current != freeze.replicas {
-            self.schedule.add(new.workload(), Duration::ZERO, Cause::Index);
+        if let Some(new) = new {
+            self.look_if_owed(new, now);
         }
     }
 
     fn guarding_changed(&self) {
-        for frozen in self.settler.guard.index.frozen(Timestamp::now()) {
-            if frozen
-                .overrides
-                .freeze
-                .as_ref()
-                .is_some_and(|freeze| freeze.replicas != frozen.current)
-            {
-                self.schedule.add(frozen.workload(), Duration::ZERO, Cause::Index);
-            }
+        let now = Timestamp::now();
+        for frozen in self.looker.guard.index.frozen(now) {
+            self.look_if_owed(&frozen, now);
         }
     }
 }

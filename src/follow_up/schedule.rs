@@ -7,14 +7,13 @@ use std::time::Duration;
 
 use anyhow::Result;
 use futures::future::BoxFuture;
-use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 use tokio::time::{Instant, timeout, timeout_at};
 use tracing::warn;
 
 use crate::api;
-use crate::model::{Autoscaler, Name, WorkloadRef};
+use crate::model::{Name, WorkloadRef};
 
 /// Between two looks at one workload, and so between two writes to it.
 const PACE: Duration = Duration::from_secs(1);
@@ -22,24 +21,22 @@ const PACE: Duration = Duration::from_secs(1);
 const SLOWEST_PACE: Duration = Duration::from_mins(5);
 /// With the pace halving, they span a minute.
 const MAX_FAILURES: u32 = 6;
-/// How long a workload's pace and its last departure are remembered.
+/// How long a workload's pace is remembered.
 const LINGER: Duration = Duration::from_secs(20);
 const LOOK_TIMEOUT: Duration = Duration::from_secs(10);
 const CONCURRENT_LOOKS: usize = 4;
 /// About 1 KB each. Reviews can be forged, so they may fill only a part.
-const MAX_WORKLOADS: usize = 10_000;
+pub const MAX_WORKLOADS: usize = 10_000;
 const MAX_WORKLOADS_FOR_REVIEWS: usize = 2_000;
 
 /// A namespace's workloads look one at a time, so that namespaces take turns. Each holds a handle.
 type Lane = Arc<tokio::sync::Mutex<()>>;
 
-/// The autoscaler that left a workload, and when.
-pub type Departed = (Autoscaler, Timestamp);
-
+/// It decides only how much room and haste a look gets.
+#[derive(Clone, Copy)]
 pub enum Cause {
     /// With the live and the asked count.
     Review((Option<i32>, Option<i32>)),
-    Departure(Box<Departed>),
     Index,
 }
 
@@ -48,22 +45,20 @@ pub trait Task: Send + Sync + 'static {
     fn look<'a>(
         &'a self,
         workload: &'a WorkloadRef,
-        departed: Option<&'a Departed>,
         is_last_try: bool,
     ) -> BoxFuture<'a, Result<Option<Duration>>>;
 }
 
 #[derive(Default)]
-struct Plan {
+struct Timing {
     due: Option<Instant>,
     last_look: Option<Instant>,
-    departed: Option<Arc<Departed>>,
     counts: Option<(Option<i32>, Option<i32>)>,
     repeats: u32,
     changed: Arc<Notify>,
 }
 
-impl Plan {
+impl Timing {
     fn look_after(&mut self, delay: Duration, slowdowns: u32) {
         let pace = PACE.saturating_mul(2_u32.saturating_pow(slowdowns)).min(SLOWEST_PACE);
         let due = (Instant::now() + delay)
@@ -78,8 +73,8 @@ impl Plan {
 pub struct Schedule<T> {
     task: Arc<T>,
     /// A workload is present exactly as long as a task tends it.
-    plans: Mutex<HashMap<WorkloadRef, Plan>>,
-    /// Locked only while the plans are.
+    timings: Mutex<HashMap<WorkloadRef, Timing>>,
+    /// Locked only while the timings are.
     lanes: Mutex<HashMap<Name, Lane>>,
     looks: Semaphore,
 }
@@ -88,64 +83,62 @@ impl<T: Task> Schedule<T> {
     pub fn new(task: Arc<T>) -> Arc<Self> {
         Arc::new(Self {
             task,
-            plans: Mutex::default(),
+            timings: Mutex::default(),
             lanes: Mutex::default(),
             looks: Semaphore::new(CONCURRENT_LOOKS),
         })
     }
 
-    pub fn add(self: &Arc<Self>, workload: WorkloadRef, delay: Duration, cause: Cause) {
-        let (mut plans, mut lanes) = (self.plans.lock(), self.lanes.lock());
+    /// Returns whether there was room.
+    pub fn add(self: &Arc<Self>, workload: WorkloadRef, delay: Duration, cause: Cause) -> bool {
+        let (mut timings, mut lanes) = (self.timings.lock(), self.lanes.lock());
         let room =
             if let Cause::Review(_) = cause { MAX_WORKLOADS_FOR_REVIEWS } else { MAX_WORKLOADS };
         // No namespace gets more than half.
         let own = lanes.get(&workload.namespace).map_or(0, Arc::strong_count);
-        let is_full = plans.len() >= room || own > room / 2;
-        let plan = match plans.entry(workload) {
-            Entry::Occupied(plan) => plan.into_mut(),
-            Entry::Vacant(_) if is_full => return,
+        let is_full = timings.len() >= room || own > room / 2;
+        let timing = match timings.entry(workload) {
+            Entry::Occupied(timing) => timing.into_mut(),
+            Entry::Vacant(_) if is_full => return false,
             Entry::Vacant(place) => {
                 let lane = lanes.entry(place.key().namespace.clone()).or_default();
                 tokio::spawn(Arc::clone(self).tend(place.key().clone(), Arc::clone(lane)));
-                place.insert(Plan::default())
+                place.insert(Timing::default())
             }
         };
         let mut slowdowns = 0;
         match cause {
-            Cause::Review(counts) if plan.counts == Some(counts) => {
-                slowdowns = plan.repeats.saturating_sub(1);
+            Cause::Review(counts) if timing.counts == Some(counts) => {
+                slowdowns = timing.repeats.saturating_sub(1);
             }
-            Cause::Review(counts) => (plan.counts, plan.repeats) = (Some(counts), 0),
-            // KEDA's HPA goes with its ScaledObject, which is the one that belonged to the release.
-            Cause::Departure(hpa)
-                if plan.departed.as_ref().is_some_and(|first| first.0.has_made(&hpa.0)) => {}
-            Cause::Departure(departed) => plan.departed = Some(departed.into()),
+            Cause::Review(counts) => (timing.counts, timing.repeats) = (Some(counts), 0),
             Cause::Index => {}
         }
-        plan.look_after(delay, slowdowns);
+        timing.look_after(delay, slowdowns);
+        true
     }
 
-    fn with_plan<R>(
+    fn with_timing<R>(
         &self,
         workload: &WorkloadRef,
-        change: impl FnOnce(&mut Plan) -> R,
+        change: impl FnOnce(&mut Timing) -> R,
     ) -> Option<R> {
-        self.plans.lock().get_mut(workload).map(change)
+        self.timings.lock().get_mut(workload).map(change)
     }
 
     async fn tend(self: Arc<Self>, workload: WorkloadRef, lane: Lane) {
         let mut failures = 0;
         while let Some((due, changed)) =
-            self.with_plan(&workload, |plan| (plan.due, Arc::clone(&plan.changed)))
+            self.with_timing(&workload, |timing| (timing.due, Arc::clone(&timing.changed)))
         {
             let until = due.unwrap_or_else(|| Instant::now() + LINGER);
             if timeout_at(until, changed.notified()).await.is_ok() {
                 continue;
             }
             if due.is_none() {
-                let mut plans = self.plans.lock();
-                if plans.get(&workload).is_some_and(|plan| plan.due.is_none()) {
-                    plans.remove(&workload);
+                let mut timings = self.timings.lock();
+                if timings.get(&workload).is_some_and(|timing| timing.due.is_none()) {
+                    timings.remove(&workload);
                     self.leave(&workload.namespace, lane);
                     return;
                 }
@@ -164,8 +157,8 @@ impl<T: Task> Schedule<T> {
             };
             failures = again.map_or(0, |(_, failures)| failures);
             if let Some((delay, _)) = again {
-                self.with_plan(&workload, |plan| {
-                    plan.look_after(delay, failures.saturating_sub(1));
+                self.with_timing(&workload, |timing| {
+                    timing.look_after(delay, failures.saturating_sub(1));
                 });
             }
         }
@@ -187,13 +180,12 @@ impl<T: Task> Schedule<T> {
     ) -> Result<Option<Duration>> {
         let _turn = lane.lock().await;
         let _permit = self.looks.acquire().await?;
-        let begin = |plan: &mut Plan| {
-            (plan.due, plan.last_look) = (None, Some(Instant::now()));
-            plan.repeats = plan.repeats.saturating_add(1);
-            plan.departed.clone()
+        let begin = |timing: &mut Timing| {
+            (timing.due, timing.last_look) = (None, Some(Instant::now()));
+            timing.repeats = timing.repeats.saturating_add(1);
         };
-        let departed = self.with_plan(workload, begin).flatten();
-        timeout(LOOK_TIMEOUT, self.task.look(workload, departed.as_deref(), is_last_try)).await?
+        self.with_timing(workload, begin);
+        timeout(LOOK_TIMEOUT, self.task.look(workload, is_last_try)).await?
     }
 }
 
@@ -214,7 +206,6 @@ mod tests {
         fn look<'a>(
             &'a self,
             workload: &'a WorkloadRef,
-            _: Option<&'a Departed>,
             _: bool,
         ) -> BoxFuture<'a, Result<Option<Duration>>> {
             self.looks
@@ -251,7 +242,7 @@ mod tests {
         }
         sleep(Duration::from_mins(10)).await;
         assert_eq!(seconds(&schedule, "shop"), [0, 1, 3, 7, 15, 31, 40]);
-        assert!(schedule.plans.lock().is_empty());
+        assert!(schedule.timings.lock().is_empty());
     }
 
     #[tokio::test(start_paused = true)]
@@ -286,8 +277,9 @@ mod tests {
             let forged = workload(&number.to_string(), 0);
             schedule.add(forged, Duration::ZERO, Cause::Review((None, None)));
         }
-        assert_eq!(schedule.plans.lock().len(), MAX_WORKLOADS_FOR_REVIEWS);
-        schedule.add(workload("shop", 0), Duration::ZERO, Cause::Index);
+        assert_eq!(schedule.timings.lock().len(), MAX_WORKLOADS_FOR_REVIEWS);
+        assert!(!schedule.add(workload("more", 0), Duration::ZERO, Cause::Review((None, None))));
+        assert!(schedule.add(workload("shop", 0), Duration::ZERO, Cause::Index));
         sleep(Duration::from_mins(1)).await;
         assert_eq!(seconds(&schedule, "shop").len(), 1);
     }

@@ -144,6 +144,10 @@ impl Store for Feed<'_> {
         self.announce(old.as_deref(), new.as_deref());
     }
 
+    fn is_empty(&self) -> bool {
+        self.target.catalog.read().len() == 0
+    }
+
     fn recover(&self) {
         self.observer.guarding_changed();
     }

@@ -57,6 +57,16 @@ impl Health {
         self.times.lock().confirmed.unwrap_or(self.started).elapsed()
     }
 
+    pub fn has_expired(&self) -> bool {
+        self.freshness() == Freshness::Expired
+    }
+
+    /// A watch that has just failed is still fresh enough to answer by, but not to write by.
+    pub fn is_healthy(&self) -> bool {
+        let Times { confirmed, tried } = *self.times.lock();
+        confirmed == tried && self.freshness() == Freshness::Fresh
+    }
+
     pub fn freshness(&self) -> Freshness {
         let confirmed = self.times.lock().confirmed;
         match confirmed.map(|confirmed| confirmed.elapsed()) {

@@ -56,8 +56,13 @@ impl Shard {
     }
 
     fn autoscalers(&self) -> impl Iterator<Item = &Autoscalers> {
-        let current = |source: &&Autoscalers| source.health.freshness() != Freshness::Expired;
-        self.scaled_objects.iter().filter(current).chain([&self.hpas])
+        self.scaled_objects.iter().filter(|it| !it.health.has_expired()).chain([&self.hpas])
+    }
+
+    /// What it has no current list of, and cannot guard anything without.
+    fn unlisted(&self) -> Option<&'static str> {
+        let lacks_modes = self.modes.as_ref().is_some_and(|modes| modes.health.has_expired());
+        self.hpas.health.has_expired().then_some("HPAs").or(lacks_modes.then_some("namespaces"))
     }
 }
 
@@ -126,17 +131,22 @@ impl Index {
         for source in shard.autoscalers() {
             found.extend(source.catalog.read().targeting(workload).cloned());
         }
+        // A mode or a pause that cannot be read may be the one that switches the guard off.
+        let has_keda = found.iter().any(|one| one.keda);
+        let keda = shard.scaled_objects.as_ref().filter(|_| has_keda);
+        let is_unread =
+            shard.unlisted().is_some() || keda.is_some_and(|keda| keda.health.has_expired());
         Facts {
             autoscalers: found.into_iter().collect(),
             namespace_mode: shard.modes.as_ref().and_then(|modes| modes.of(&workload.namespace)),
-            freshness: shard.hpas.health.freshness(),
+            freshness: if is_unread { Freshness::Expired } else { shard.hpas.health.freshness() },
+            ..Facts::default()
         }
     }
 
     /// Every watch is healthy, as it must be before the guard writes anything.
-    pub fn is_wholly_fresh(&self, namespace: &str) -> bool {
-        let is_fresh = |health: &Health| health.freshness() == Freshness::Fresh;
-        self.shard_of(namespace).is_some_and(|shard| shard.healths().all(is_fresh))
+    pub fn is_healthy(&self, namespace: &str) -> bool {
+        self.shard_of(namespace).is_some_and(|shard| shard.healths().all(Health::is_healthy))
     }
 
     /// The autoscalers that ask for a freeze now.
@@ -159,10 +169,16 @@ impl Index {
             .count()
     }
 
-    /// One namespace that cannot be listed, a deleted one say, must not unguard the others.
-    pub fn is_ready(&self) -> bool {
-        self.shards.iter().flat_map(Shard::healths).all(Health::has_been_tried)
-            && self.shards.iter().any(|shard| shard.hpas.health.freshness() != Freshness::Expired)
+    /// What keeps it from being ready. One namespace that cannot be listed, a deleted one say,
+    /// must not unguard the others.
+    pub fn unlisted(&self) -> Option<&'static str> {
+        let is_tried = self.shards.iter().flat_map(Shard::healths).all(Health::has_been_tried);
+        let mut lacks = self.shards.iter().map(Shard::unlisted);
+        if is_tried {
+            lacks.min().flatten()
+        } else {
+            lacks.find_map(|it| it).or(Some("ScaledObjects"))
+        }
     }
 
     /// The longest that any watch has gone without either succeeding or failing.
@@ -193,12 +209,14 @@ mod tests {
         let watches = Watches { scaled_objects: false, namespaces: true };
         let index = Index::new(&["shop".into(), "gone".into()], watches, FreshnessLimits::NEVER);
         index.shards[1].healths().for_each(Health::note_failure);
-        assert!(!index.is_ready());
+        assert_eq!(index.unlisted(), Some("HPAs"));
         index.shards[0].hpas.health.confirm();
-        assert!(!index.is_ready() && !index.is_wholly_fresh("shop"));
+        assert!(index.unlisted() == Some("namespaces") && !index.is_healthy("shop"));
         index.shards[0].healths().for_each(Health::confirm);
         assert!(
-            index.is_ready() && index.is_wholly_fresh("shop") && !index.is_wholly_fresh("gone")
+            index.unlisted().is_none() && index.is_healthy("shop") && !index.is_healthy("gone")
         );
+        index.shards[0].hpas.health.note_failure();
+        assert!(index.unlisted().is_none() && !index.is_healthy("shop"));
     }
 }

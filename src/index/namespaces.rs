@@ -73,6 +73,10 @@ impl Store for Feed<'_> {
         count
     }
 
+    fn is_empty(&self) -> bool {
+        self.target.modes.read().is_empty()
+    }
+
     fn apply(&self, identity: &Identity, object: Option<&RawValue>) {
         let new = object.and_then(read);
         let mut modes = self.target.modes.write();

@@ -20,6 +20,7 @@ use tracing::{info, warn};
 use super::Health;
 use crate::api;
 use crate::model::Name;
+use crate::policy::Freshness;
 
 /// A watch that the API server ends on time was healthy all along, so watches are kept short.
 const LONGEST_WATCH: Duration = Duration::from_secs(15);
@@ -47,6 +48,7 @@ pub trait Store {
     fn replace(&self, listed: Self::Listed) -> usize;
     /// With no object, it was deleted.
     fn apply(&self, identity: &Identity, object: Option<&RawValue>);
+    fn is_empty(&self) -> bool;
     /// The watch works again, and whatever happened meanwhile went unguarded.
     fn recover(&self) {}
 }
@@ -122,7 +124,11 @@ impl<S: Store> Watch<'_, S> {
             if matches!(code, Some(GONE | NOT_FOUND)) {
                 version = None;
             }
-            if let (Some(NOT_FOUND), Some(wanted)) = (code, self.may_be_absent) {
+            // A kind that is removed loses its objects first, and an API server that has just
+            // started says 404 too.
+            let is_absent = code == Some(NOT_FOUND)
+                && (self.store.is_empty() || self.health.freshness() != Freshness::Fresh);
+            if let Some(wanted) = self.may_be_absent.filter(|_| is_absent) {
                 outage = None;
                 self.wait_until_served(wanted, usual_length).await;
                 continue;

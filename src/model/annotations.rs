@@ -71,7 +71,7 @@ impl Mode {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumString, IntoStaticStr, VariantArray)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, EnumString, IntoStaticStr, VariantArray)]
 #[strum(serialize_all = "lowercase", ascii_case_insensitive)]
 pub enum ScaleWrites {
     /// Let them through, within the range.
@@ -80,7 +80,7 @@ pub enum ScaleWrites {
     Keep,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Overrides {
     pub mode: Option<Mode>,
     pub scale_writes: Option<ScaleWrites>,
@@ -90,7 +90,7 @@ pub struct Overrides {
     pub freeze: Option<Box<Freeze>>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Freeze {
     pub replicas: i32,
     /// The count may be higher than `replicas`.

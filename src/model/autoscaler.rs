@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::annotations::Freeze;
-use super::note::Release;
+use super::note::Origin;
 use super::{Kind, Mode, Name, ObjectRef, Overrides, ScaleWrites, WorkloadRef};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -26,7 +26,7 @@ impl AutoscalerKind {
     }
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 #[expect(clippy::struct_excessive_bools, reason = "independent facts, each read by its own rule")]
 pub struct Autoscaler {
     pub kind: AutoscalerKind,
@@ -44,7 +44,8 @@ pub struct Autoscaler {
     pub finds_target: bool,
     /// It has been aimed at another workload, and `desired` is still the previous one's.
     pub is_retargeted: bool,
-    pub release: Option<Release>,
+    /// Its Helm release, or else the field manager that wrote it.
+    pub origin: Option<Origin>,
     /// A ScaledObject, or the HPA that KEDA made for one.
     pub keda: bool,
     /// KEDA has been told to leave the count alone.
@@ -106,7 +107,7 @@ impl Autoscaler {
 }
 
 /// The autoscalers on one workload. A ScaledObject and the HPA that KEDA made for it are one.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct AutoscalerSet {
     /// Oldest first.
     all: Vec<Arc<Autoscaler>>,

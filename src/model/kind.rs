@@ -59,6 +59,11 @@ impl Kind {
         self.name == "ReplicaSet"
     }
 
+    /// A change of annotations raises its generation.
+    pub fn counts_annotations(&self) -> bool {
+        *self == BUILT_IN[0]
+    }
+
     pub fn is_named_by(&self, reference: &ObjectRef) -> bool {
         reference.resolves_to(&self.group, &self.name)
     }

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 use super::annotations::{FROZEN_BY, PREFIX, Problem};
 use super::bounded::bounded;
-use super::note::{RELEASE_NAME, RELEASE_NAMESPACE, Release};
+use super::note::{Origin, RELEASE_NAME, RELEASE_NAMESPACE};
 use super::protocol::PROBE;
 use super::{Autoscaler, Name, ObjectRef, Overrides};
 
@@ -41,6 +41,8 @@ struct Labels {
 
 #[derive(Debug, Deserialize)]
 struct ManagedFields {
+    #[serde(default)]
+    manager: Name,
     time: Option<Timestamp>,
     #[serde(rename = "fieldsV1")]
     fields: Option<Fields>,
@@ -107,23 +109,27 @@ impl Metadata {
             || managed_by == Some("keda-operator")
     }
 
-    /// The latest time at which the target can have been changed.
-    pub(super) fn target_written(&self) -> Option<Timestamp> {
-        let owns_target = |entry: &&ManagedFields| {
+    fn target_writers(&self) -> impl Iterator<Item = &ManagedFields> {
+        self.managed_fields.iter().filter(|entry| {
             let spec = entry.fields.as_ref().and_then(|fields| fields.spec.as_ref());
             spec.is_some_and(|spec| spec.target.is_some())
-        };
-        self.managed_fields.iter().filter(owns_target).filter_map(|entry| entry.time).max()
+        })
+    }
+
+    /// The latest time at which the target can have been changed.
+    pub(super) fn target_written(&self) -> Option<Timestamp> {
+        self.target_writers().filter_map(|entry| entry.time).max()
     }
 
     /// What is the same for every kind of autoscaler.
     pub(super) fn into_autoscaler(self, target: ObjectRef) -> (Autoscaler, Vec<Problem>) {
         let (overrides, problems) = Overrides::read(self.annotations());
         let autoscaler = Autoscaler {
-            release: Release::new(
+            origin: Origin::release(
                 self.annotation(RELEASE_NAMESPACE),
                 self.annotation(RELEASE_NAME),
-            ),
+            )
+            .or_else(|| Origin::manager(&self.target_writers().next()?.manager)),
             namespace: self.namespace,
             name: self.name,
             target: target.bounded(),

@@ -1,4 +1,4 @@
-//! What the guard leaves on a workload when it holds a write by Helm.
+//! What the guard leaves on a workload when it holds a deploy tool's write.
 //!
 //! Only a write that passed RBAC can store it, which makes it evidence where a review is none.
 
@@ -14,7 +14,8 @@ pub const HELD: &str = "hpa-guard.io/held";
 pub const RELEASE_NAME: &str = "meta.helm.sh/release-name";
 pub const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// An older guard reads the first six fields, and leaves only those.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Note {
     pub asked: i32,
@@ -27,16 +28,36 @@ pub struct Note {
     /// The workload had no autoscaler, and the write may have been the one that brings it.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub awaits_autoscaler: bool,
+    /// From after the held write. The chart's webhook looks for it, and for the comma after it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stored_generation: Option<i64>,
+    /// How many server-side appliers the held write left owning the count.
+    #[serde(default)]
+    pub appliers: usize,
+    #[serde(default = "helm")]
+    pub manager: Name,
 }
 
-/// Tells Helm releases apart, in less room than their names.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Release(NonZeroU64);
+fn helm() -> Name {
+    "helm".into()
+}
 
-impl Release {
+/// Tells apart what objects were deployed with, in less room than a name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Origin(NonZeroU64);
+
+impl Origin {
     /// From the two annotations that Helm puts on each object of a release.
-    pub fn new(namespace: Option<&str>, name: Option<&str>) -> Option<Self> {
-        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one((namespace, name?));
-        NonZeroU64::new(hash).map(Self)
+    pub fn release(namespace: Option<&str>, name: Option<&str>) -> Option<Self> {
+        Self::of((namespace, name?))
+    }
+
+    /// For a tool that has no releases.
+    pub fn manager(name: &str) -> Option<Self> {
+        Self::of(name)
+    }
+
+    fn of(names: impl std::hash::Hash) -> Option<Self> {
+        NonZeroU64::new(BuildHasherDefault::<DefaultHasher>::default().hash_one(names)).map(Self)
     }
 }

@@ -18,6 +18,11 @@ const FIRST_STALE: &str = ", its index of HPAs is stale";
 /// The warning for a dry run by the guard's own user, which shows that the webhook is called.
 pub const CALLED: &str = "probe.hpa-guard.io/called";
 
+/// Whether a warning is one of those above, to which nothing may be added.
+pub fn is_for_programs(warning: &str) -> bool {
+    [ANSWER, FIRST_ANSWER, CALLED].iter().any(|start| warning.starts_with(start))
+}
+
 /// The `field` of a refusal's cause, whose `reason` is then the rule's name.
 pub const REFUSAL_FIELD: &str = "hpa-guard.io/rule";
 const FROZEN_RULE: &str = "frozen";

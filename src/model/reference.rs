@@ -16,7 +16,7 @@ pub fn group_of(api_version: &str) -> &str {
 }
 
 /// A reference as its author spelled it, such as an HPA's `scaleTargetRef` or an owner.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ObjectRef {
     #[serde(default)]

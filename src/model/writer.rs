@@ -82,7 +82,7 @@ static OTHER: Row = Row {
           range or use hpa-guard freeze.",
 };
 
-static TABLE: [Row; 10] = [
+static TABLE: [Row; 11] = [
     Row {
         tool: Tool::Helm,
         // Helm's field manager is the name of its program.
@@ -149,6 +149,8 @@ static TABLE: [Row; 10] = [
         fix: "Add spec[0].replicas to ignore_changes in the Terraform resource's lifecycle block.",
         ..OTHER
     },
+    // Some pipelines deploy with it, so it is no one-off.
+    Row { managers: &["kubectl-replace"], ..OTHER },
     Row { tool: Tool::KubectlOneOff, managers: &["oc"], marks: &["kubectl-"], ..OTHER },
     Row {
         tool: Tool::Keda,

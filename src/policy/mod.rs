@@ -1,17 +1,23 @@
 //! Who sets the count and who owns the field: plain functions of plain types.
 
-pub mod owed;
+pub mod asks;
+mod decide;
+pub mod departure;
+mod notes;
 pub mod ownership;
+pub mod plan;
 mod rules;
 #[cfg(test)]
 mod tests;
+mod write;
 
-pub use rules::decide;
+pub use self::decide::{Outcome, decide};
+pub use self::notes::NoteEdit;
+pub use self::write::{Manifest, StoredObject, Write};
 
+use self::asks::Memories;
 use self::ownership::Manager;
-use crate::model::{
-    AutoscalerSet, Kind, Mode, ObjectRef, OwnerKind, ScaleWrites, Tool, Via, WorkloadRef,
-};
+use crate::model::{AutoscalerSet, Kind, Mode, ObjectRef, OwnerKind, ScaleWrites, Tool};
 
 /// The names that the HPA controller is known to write under.
 pub const AUTOSCALER_USERS: [&str; 3] = [
@@ -25,13 +31,15 @@ pub struct FollowUpSettings {
     /// The name under which the guard itself writes.
     pub user: String,
     pub helm_client_side: bool,
+    /// Field managers whose held count is handed back, beside the deploy tools.
+    pub hand_back_for: Vec<String>,
     pub owners: Vec<OwnerKind>,
 }
 
 impl FollowUpSettings {
     /// The owner's kind, with the path of the field that follows this workload.
-    pub fn owner_kind(&self, owner: &ObjectRef, workload: &WorkloadRef) -> Option<&Kind> {
-        let listed = self.owners.iter().find(|listed| listed.follows(owner, &workload.name))?;
+    pub fn owner_kind(&self, owner: &ObjectRef, workload: &str) -> Option<&Kind> {
+        let listed = self.owners.iter().find(|listed| listed.follows(owner, workload))?;
         Some(&listed.kind)
     }
 }
@@ -90,12 +98,13 @@ impl Settings {
     }
 }
 
-/// What the index knows of one workload.
-#[derive(Clone, Debug, Default)]
+/// What a guard pod knows of one workload without asking.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Facts {
     pub autoscalers: AutoscalerSet,
     pub namespace_mode: Option<Mode>,
     pub freshness: Freshness,
+    pub memories: Memories,
 }
 
 impl Facts {
@@ -105,7 +114,7 @@ impl Facts {
 }
 
 /// How far the index can be relied on.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum Freshness {
     #[default]
     Fresh,
@@ -113,23 +122,6 @@ pub enum Freshness {
     Stale,
     /// The HPA itself may be gone, so every write passes.
     Expired,
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Write<'a> {
-    pub via: Via,
-    /// Absent on a create, and where a custom resource has no count.
-    pub live: Option<i32>,
-    pub asked: Option<i32>,
-    pub user: &'a str,
-    pub groups: &'a [&'a str],
-    pub manager: Option<Manager<'a>>,
-    /// By Helm, to an object of a release.
-    pub is_helms: bool,
-    /// The manifest has stopped naming a count, so what is asked is only the default.
-    pub drops_count: bool,
-    /// The same create was changed a moment ago, and something may have denied it for that.
-    pub is_repeated_create: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -143,8 +135,11 @@ pub enum Verdict {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Decision {
     pub verdict: Verdict,
+    /// A name for records and messages. Nothing that is done depends on it.
     pub reason: Reason,
     pub mode: Mode,
+    /// The workload has an autoscaler that the guard is sure of.
+    pub is_targeted: bool,
 }
 
 impl Decision {
@@ -157,7 +152,7 @@ impl Decision {
     }
 
     /// Passes by rows 5 to 7 count too, or a fight through `/scale` or zero would leave no trace.
-    pub fn is_recorded(self) -> bool {
+    fn is_recorded(self) -> bool {
         self.verdict != Verdict::Pass
             || matches!(
                 self.reason,

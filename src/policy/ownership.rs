@@ -3,20 +3,14 @@
 //! The API server rejects an unforced apply of a field that someone else owns
 //! before it calls any webhook. Only an unowned field lets the next apply in.
 
-use super::{Decision, Reason, Settings, Verdict, Write};
-use crate::model::{Mode, Tool, Via};
+use super::{Decision, Manifest, Settings, Verdict, Write};
+use crate::model::{Mode, Via};
 
 #[derive(Clone, Copy, Debug)]
 pub struct Manager<'a> {
     pub name: &'a str,
     /// It writes by server-side apply.
     pub applies: bool,
-}
-
-impl Manager<'_> {
-    pub fn is_helm(self) -> bool {
-        Tool::of(self.name) == Tool::Helm
-    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,12 +23,19 @@ pub enum Ownership {
     Restore,
 }
 
-pub fn settle(
-    write: &Write,
-    decision: Decision,
-    owners: &[Manager],
-    settings: &Settings,
-) -> Ownership {
+impl Ownership {
+    /// How many server-side appliers own the count once this is done to a write that changes it.
+    pub(super) fn appliers_left(self, write: &Write) -> usize {
+        match self {
+            Self::Leave => write.manager.is_some_and(|by| by.applies).into(),
+            Self::Release => 0,
+            Self::Restore => write.before.appliers,
+        }
+    }
+}
+
+pub fn settle(write: &Write, decision: Decision, settings: &Settings) -> Ownership {
+    let Write { owners, manager: writer, .. } = *write;
     if settings.is_own(write.user) && decision.verdict == Verdict::Pass {
         return Ownership::Release;
     }
@@ -49,16 +50,11 @@ pub fn settle(
             && manager.applies
             && !settings.keep_managers.iter().any(|kept| kept == manager.name)
     };
-    let writer = write.manager;
     // An applier that dropped the count has given it up.
-    if write.drops_count
-        && decision.reason == Reason::CountDropped
-        && writer.is_some_and(|by| by.applies)
-    {
+    if write.manifest == Manifest::NoCount && writer.is_some_and(|by| by.applies) {
         return Ownership::Leave;
     }
-    let is_scale = write.via == Via::Scale;
-    let is_targeted = !matches!(decision.reason, Reason::NoHpa | Reason::StaleIndex);
+    let (is_scale, is_targeted) = (write.via == Via::Scale, decision.is_targeted);
 
     if let Verdict::Set(count) = decision.verdict {
         if writer.as_ref().is_some_and(is_released) {

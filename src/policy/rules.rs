@@ -2,14 +2,19 @@
 
 use jiff::Timestamp;
 
-use super::ownership::Manager;
-use super::{Decision, Facts, Freshness, Reason, Settings, Verdict, Write};
+use super::asks::Fate;
+use super::{Decision, Facts, Freshness, Manifest, Reason, Settings, Verdict, Write};
 use crate::model::writer::Conduct;
 use crate::model::{AutoscalerSet, Mode, ScaleWrites, Tool, Via};
 
-pub fn decide(write: &Write, facts: &Facts, settings: &Settings, now: Timestamp) -> Decision {
+pub fn judge(write: &Write, facts: &Facts, settings: &Settings, now: Timestamp) -> Decision {
     let mode = facts.mode(settings);
-    let (verdict, reason) = if facts.freshness == Freshness::Expired {
+    let is_stale = match facts.freshness {
+        Freshness::Fresh => false,
+        Freshness::Stale => write.via == Via::Scale,
+        Freshness::Expired => true,
+    };
+    let (verdict, reason) = if is_stale {
         (Verdict::Pass, Reason::StaleIndex)
     } else if facts.autoscalers.is_empty() {
         keep_dropped_count(write, settings)
@@ -19,14 +24,10 @@ pub fn decide(write: &Write, facts: &Facts, settings: &Settings, now: Timestamp)
         (Verdict::Pass, Reason::ModeOff)
     } else if write.asked == write.live {
         (Verdict::Pass, Reason::Unchanged)
-    } else if facts.freshness == Freshness::Stale && write.via == Via::Scale {
-        (Verdict::Pass, Reason::StaleIndex)
     } else {
-        judge_change(write, &facts.autoscalers, settings, now)
+        judge_change(write, facts, settings, now)
     };
-    // Dropping the count is the cure, and its record must not read as an ask.
-    let is_cure = write.drops_count && write.live.map(Verdict::Set) == Some(verdict);
-    Decision { verdict, reason: if is_cure { Reason::CountDropped } else { reason }, mode }
+    Decision { verdict, reason, mode, is_targeted: !is_stale && !facts.autoscalers.is_empty() }
 }
 
 /// The upgrade that turns autoscaling on stops naming a count before its autoscaler exists.
@@ -36,24 +37,27 @@ fn keep_dropped_count(write: &Write, settings: &Settings) -> Option<(Verdict, Re
     if write.via != Via::Workload || write.asked.unwrap_or(1) != 1 || settings.trusts(write) {
         return None;
     }
-    if write.drops_count {
+    if write.manifest == Manifest::NoCount {
         return settings.deploys(manager).then_some((Verdict::Set(live), Reason::CountDropped));
     }
     // Helm's client-side upgrade looks the same whether it dropped the count or says 1.
     let waits = settings.follow_up.as_ref().is_some_and(|follow_up| follow_up.helm_client_side);
-    (waits && write.is_helms && !manager.applies)
+    (waits && write.tool == Tool::Helm && write.release.is_some() && !manager.applies)
         .then_some((Verdict::Set(live), Reason::AwaitingAutoscaler))
 }
 
 /// Rows 2 to 8.
 fn judge_change(
     write: &Write,
-    autoscalers: &AutoscalerSet,
+    facts: &Facts,
     settings: &Settings,
     now: Timestamp,
 ) -> (Verdict, Reason) {
-    let unfrozen = judge_unfrozen(write, autoscalers, settings);
-    let Some(freeze) = autoscalers.freeze(now) else {
+    let was_denied = facts.memories.recent_create(now).is_some_and(|it| it.fate == Fate::Missing);
+    let must_be_as_sent =
+        write.via == Via::Create && (was_denied || write.tool.row().conduct == Conduct::Plans);
+    let unfrozen = judge_unfrozen(write, &facts.autoscalers, settings, must_be_as_sent);
+    let Some(freeze) = facts.autoscalers.freeze(now) else {
         return unfrozen;
     };
     let count = match unfrozen.0 {
@@ -64,7 +68,7 @@ fn judge_change(
     let verdict = match write.via {
         _ if freeze.is_floor && count >= Some(freeze.replicas) => return unfrozen,
         // A follow-up brings it to the frozen count.
-        _ if must_be_as_sent(write) && settings.follow_up.is_some() => Verdict::Pass,
+        _ if must_be_as_sent && settings.follow_up.is_some() => Verdict::Pass,
         // A fall towards a floor goes as far as it may.
         Via::Scale if freeze.is_floor && write.live != Some(freeze.replicas) => {
             give(write, freeze.replicas)
@@ -80,6 +84,7 @@ fn judge_unfrozen(
     write: &Write,
     autoscalers: &AutoscalerSet,
     settings: &Settings,
+    must_be_as_sent: bool,
 ) -> (Verdict, Reason) {
     let is_scale = write.via == Via::Scale;
     let range = autoscalers.range();
@@ -95,7 +100,7 @@ fn judge_unfrozen(
     }
     if write.via == Via::Create {
         return match (write.asked, autoscalers.desired()) {
-            (Some(asked @ 1..), Some(desired)) if !must_be_as_sent(write) => {
+            (Some(asked @ 1..), Some(desired)) if !must_be_as_sent => {
                 (give(write, range.fit(desired).max(asked)), Reason::Create)
             }
             _ => (Verdict::Pass, Reason::Create),
@@ -139,11 +144,6 @@ fn judge_unfrozen(
 
 fn give(write: &Write, count: i32) -> Verdict {
     if write.asked == Some(count) { Verdict::Pass } else { Verdict::Set(count) }
-}
-
-fn must_be_as_sent(write: &Write) -> bool {
-    let plans = |by: Manager| Tool::of(by.name).row().conduct == Conduct::Plans;
-    write.via == Via::Create && (write.is_repeated_create || write.manager.is_some_and(plans))
 }
 
 /// Every HPA writes as the same user, so a smaller one is known only by the number it asks for.

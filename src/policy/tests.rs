@@ -1,14 +1,16 @@
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use jiff::Timestamp;
 
 use super::Verdict::{Pass, Refuse, Set};
+use super::asks::{ChangedCreate, Fate};
 use super::ownership::{Manager, Ownership, settle};
 use super::*;
 use crate::model::annotations::{
     FLOOR_REPLICAS, FROZEN_REPLICAS, FROZEN_UNTIL, MODE, SCALE_WRITES, TRUSTED_USERS,
 };
-use crate::model::{Autoscaler, AutoscalerKind, Overrides};
+use crate::model::note::Origin;
+use crate::model::{Autoscaler, AutoscalerKind, Overrides, Via};
 
 const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
 const HPA_USER: &str = AUTOSCALER_USERS[0];
@@ -21,17 +23,24 @@ fn annotated(annotations: &[(&str, &str)]) -> Autoscaler {
     Autoscaler { overrides: Overrides::read(annotations.iter().copied()).0, ..hpa(2, 10) }
 }
 
-fn update(live: i32, asked: i32) -> Write<'static> {
+pub(super) fn update(live: i32, asked: i32) -> Write<'static> {
+    static NOTHING: LazyLock<StoredObject> = LazyLock::new(StoredObject::default);
     Write {
+        is_dry_run: false,
+        name: "web",
         via: Via::Workload,
         live: Some(live),
         asked: Some(asked),
         user: "operator",
         groups: &["ops"],
         manager: None,
-        is_helms: false,
-        drops_count: false,
-        is_repeated_create: false,
+        tool: Tool::Other,
+        manifest: Manifest::Unseen,
+        release: None,
+        changes_spec: false,
+        changes_annotations: false,
+        before: &NOTHING,
+        owners: &[],
     }
 }
 
@@ -54,7 +63,7 @@ fn decision(
     settings: &Settings,
 ) -> Decision {
     let autoscalers = hpas.iter().cloned().map(Arc::new).collect();
-    decide(&write, &Facts { autoscalers, namespace_mode: None, freshness }, settings, NOW)
+    decide(&write, &Facts { autoscalers, freshness, ..Facts::default() }, settings, NOW).decision
 }
 
 fn usual(write: Write, hpas: &[Autoscaler]) -> Decision {
@@ -271,18 +280,20 @@ fn a_bad_annotation_is_reported_and_the_rest_still_count() {
     assert_eq!(problems[1].key, "hpa-guard.io/mod");
 }
 
-fn by(name: &'static str, applies: bool, write: Write<'static>) -> Write<'static> {
-    Write { manager: Some(Manager { name, applies }), is_helms: name == "helm", ..write }
+pub(super) fn by(name: &'static str, applies: bool, write: Write<'static>) -> Write<'static> {
+    let release = Origin::release(Some("shop"), Some("web"));
+    Write { manager: Some(Manager { name, applies }), tool: Tool::of(name), release, ..write }
 }
 
-fn following_up(helm_client_side: bool) -> Settings {
-    let follow_up = FollowUpSettings { user: "guard".into(), helm_client_side, owners: Vec::new() };
+pub(super) fn following_up(helm_client_side: bool) -> Settings {
+    let follow_up =
+        FollowUpSettings { user: "guard".into(), helm_client_side, ..FollowUpSettings::default() };
     Settings { follow_up: Some(follow_up), ..Settings::default() }
 }
 
 #[test]
 fn a_count_that_a_deploy_tool_drops_is_kept_with_no_autoscaler() {
-    let dropped = |write| Write { drops_count: true, ..write };
+    let dropped = |write| Write { manifest: Manifest::NoCount, ..write };
     for (write, expected) in [
         (dropped(by("helm", true, update(6, 1))), Set(6)),
         (dropped(by("kubectl-client-side-apply", false, update(6, 1))), Set(6)),
@@ -321,10 +332,25 @@ fn helms_client_side_fall_to_one_waits_only_where_that_is_asked_for() {
 fn a_create_by_terraform_or_sent_again_is_left_as_it_is() {
     let (wanting, frozen) =
         ([Autoscaler { desired: 6, ..hpa(2, 10) }], [annotated(&[(FROZEN_REPLICAS, "3")])]);
-    for write in [by("Terraform", true, create(1)), Write { is_repeated_create: true, ..create(1) }]
-    {
-        assert_eq!((verdict(write, &wanting), verdict(write, &frozen)), (Pass, Set(3)));
-        assert_eq!(decision(write, &frozen, Freshness::Fresh, &following_up(false)).verdict, Pass);
+    for (write, fate, is_as_sent) in [
+        (by("Terraform", true, create(1)), None, true),
+        (create(1), Some(Fate::Missing), true),
+        (create(1), Some(Fate::Unknown), false),
+        (create(1), Some(Fate::Exists), false),
+    ] {
+        let verdict = |hpas: &[Autoscaler], settings| {
+            let create = fate.map(|fate| ChangedCreate { time: NOW, fate });
+            let facts = Facts {
+                autoscalers: hpas.iter().cloned().map(Arc::new).collect(),
+                memories: Memories { word: None, create },
+                ..Facts::default()
+            };
+            decide(&write, &facts, &settings, NOW).decision.verdict
+        };
+        let unless_as_sent = |count| if is_as_sent { Pass } else { Set(count) };
+        assert_eq!(verdict(&wanting, Settings::default()), unless_as_sent(6), "{fate:?}");
+        assert_eq!(verdict(&frozen, Settings::default()), Set(3));
+        assert_eq!(verdict(&frozen, following_up(false)), unless_as_sent(3));
     }
     assert_eq!(verdict(by("HashiCorp", false, create(1)), &wanting), Set(6));
     assert_eq!(
@@ -375,7 +401,7 @@ fn the_guards_own_scale_write_is_trusted_and_leaves_the_count_unowned() {
     for hpas in [&[hpa(2, 10)][..], &[]] {
         let decided = decision(write, hpas, Freshness::Fresh, &settings);
         assert_eq!(
-            (decided.verdict, settle(&write, decided, &[], &settings)),
+            (decided.verdict, settle(&write, decided, &settings)),
             (Pass, Ownership::Release)
         );
     }
@@ -408,9 +434,8 @@ fn ownership_follows_the_writer_and_the_previous_owner() {
         let with_release = |release_ownership| {
             let settings = Settings { release_ownership, ..Settings::default() };
             settle(
-                &Write { manager: writer, ..write },
+                &Write { manager: writer, owners: owner.as_slice(), ..write },
                 usual(write, hpas),
-                owner.as_slice(),
                 &settings,
             )
         };

@@ -64,13 +64,21 @@ pub async fn run(config: Config, stdout: NonBlocking) -> Result<()> {
     let guard = Arc::new(config.guard);
     let readable = guard.guarded_kinds().filter(|_| guard.settings.follow_up.is_some());
     let (events, readable) = (config.events, readable.cloned().collect());
-    let recorder =
-        Arc::new(Recorder::new(&client, stdout, &metrics, events, config.retention, readable));
+    let recorder = Arc::new(Recorder::new(
+        &client,
+        stdout,
+        &metrics,
+        events,
+        config.retention,
+        readable,
+        guard.contact.clone(),
+    ));
     let follow_ups = FollowUps::new(
         &client,
         Arc::clone(&guard),
         Arc::clone(&recorder),
         metrics.follow_ups.clone(),
+        config.retention.is_some(),
     );
     let app = Arc::new(App {
         guard,

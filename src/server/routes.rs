@@ -12,7 +12,7 @@ use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use jiff::Timestamp;
-use tracing::{debug, warn};
+use tracing::{debug, field, instrument, warn};
 
 use super::body::{Budget, Rejection};
 use crate::admission::Guard;
@@ -54,6 +54,7 @@ pub fn status(app: &Arc<App>) -> Router {
         .with_state(Arc::clone(app))
 }
 
+#[instrument(name = "review", skip_all, fields(uid = field::Empty))]
 async fn mutate(State(app): State<Arc<App>>, body: Body) -> Response {
     let started = Instant::now();
     let answered = match app.budget.read(body).await {
@@ -91,6 +92,7 @@ impl App {
                 error, "allowed a review that could not be understood"
             );
         }
+        debug!(reason = answer.reason.as_str(), dry_run = answer.dry_run, "answered");
         if answer.dry_run {
             return Ok(answer.to_wire(None)?);
         }
@@ -112,21 +114,22 @@ impl App {
         Ok(answer.to_wire(line.as_deref())?)
     }
 
-    fn why_not_ready(&self) -> Option<&'static str> {
+    fn why_not_ready(&self) -> Option<String> {
         if self.terminating.load(Ordering::Relaxed) {
-            Some("shutting down\n")
-        } else if !self.guard.index.is_ready() {
-            Some("no current list of HPAs\n")
+            Some("shutting down".into())
+        } else if let Some(kind) = self.guard.index.unlisted() {
+            Some(format!("no current list of {kind}"))
         } else if self.tls.expiry().is_none_or(|expiry| expiry.serving <= Timestamp::now()) {
-            Some("no valid serving certificate\n")
+            Some("no valid serving certificate".into())
         } else {
             None
         }
     }
 }
 
-fn probe(fault: Option<&'static str>) -> (StatusCode, &'static str) {
-    fault.map_or((StatusCode::OK, "ok\n"), |fault| (StatusCode::SERVICE_UNAVAILABLE, fault))
+fn probe(fault: Option<String>) -> (StatusCode, String) {
+    let status = if fault.is_some() { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::OK };
+    (status, fault.unwrap_or_else(|| "ok".into()) + "\n")
 }
 
 async fn readiness(State(app): State<Arc<App>>) -> impl IntoResponse {
@@ -135,7 +138,7 @@ async fn readiness(State(app): State<Arc<App>>) -> impl IntoResponse {
 
 /// A watch that fails is not a reason to restart; one that has stopped trying is.
 async fn health(State(app): State<Arc<App>>) -> impl IntoResponse {
-    probe((app.guard.index.silence() > MAX_WATCH_SILENCE).then_some("the HPA watch hangs\n"))
+    probe((app.guard.index.silence() > MAX_WATCH_SILENCE).then(|| "the HPA watch hangs".into()))
 }
 
 async fn metrics(State(app): State<Arc<App>>) -> Response {

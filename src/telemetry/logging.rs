@@ -38,6 +38,7 @@ pub fn start(level: Level) -> Result<(NonBlocking, WorkerGuard)> {
     let format = tracing_subscriber::fmt::layer()
         .json()
         .flatten_event(true)
+        .with_span_list(false)
         .with_target(false)
         .with_writer(move || lines.clone());
     // What fails in a library comes back as an error, which is logged with its context.

@@ -98,6 +98,9 @@ spec:
             {{- if (.Values.followUp).helmClientSide }}
             - --helm-client-side
             {{- end }}
+            {{- with (.Values.followUp).handBackFor }}
+            - {{ join "," . | print "--hand-back-for=" | quote }}
+            {{- end }}
             {{- range (.Values.followUp).owners }}
             {{- $field := printf "%s.%s:%s:%s" .resource .group .kind .replicasPath }}
             - {{ printf "--owners=%s:%s" $field (default "{name}" .workloadName) | quote }}
@@ -110,6 +113,9 @@ spec:
             {{- if $isOn }}
             - --{{ $flag }}
             {{- end }}
+            {{- end }}
+            {{- with .Values.contact }}
+            - {{ replace "$" "$$" . | print "--contact=" | quote }}
             {{- end }}
             - --stale-after={{ .Values.index.staleAfter }}
             - --expire-after={{ .Values.index.expireAfter }}

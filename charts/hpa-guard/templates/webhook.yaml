@@ -42,7 +42,7 @@ namespaceSelector:
 {{- end }}
 
 {{- define "hpa-guard.rules" -}}
-reinvocationPolicy: IfNeeded
+reinvocationPolicy: {{ if .once }}Never{{ else }}IfNeeded{{ end }}
 rules:
   {{- range include "hpa-guard.kinds" .root | fromJsonArray }}
   - operations: [{{ $.operation }}]
@@ -51,6 +51,17 @@ rules:
     resources: [{{ print .resource (default "" $.subresource) | quote }}]
     scope: Namespaced
   {{- end }}
+{{- end }}
+
+{{- define "hpa-guard.countChanges" -}}
+{{- range .Values.extraKinds }}
+{{- $path := default ".spec.replicas" .replicasPath | trimPrefix "." }}
+{{- $path = replace "." "'][?'" $path | printf "[?'%s']" -}}
+request.resource.group == '{{ .group }}' &&
+request.resource.resource == '{{ .resource }}' ?
+object{{ $path }}.orValue(-1) != oldObject{{ $path }}.orValue(-1) :
+{{ end -}}
+object.?spec.?replicas.orValue(-1) != oldObject.?spec.?replicas.orValue(-1)
 {{- end }}
 
 {{- /* Holding a Deployment's own ReplicaSet would stall its rollout. */}}
@@ -81,6 +92,20 @@ metadata:
   name: {{ include "hpa-guard.fullname" . }}
   {{- include "hpa-guard.marks" (dict "root" . "annotations" $annotations) | nindent 2 }}
 webhooks:
+  {{- if include "hpa-guard.followsUp" . }}
+  # A deploy that names the live count must end the note of one that was held. This comes first and
+  # is never called again, so it cannot mistake a write that has just been held for such a deploy.
+  - name: notes.hpa-guard.io
+    failurePolicy: Ignore
+    {{- include "hpa-guard.webhook" . | nindent 4 }}
+    {{- include "hpa-guard.rules" (dict "root" . "operation" "UPDATE" "once" true) | nindent 4 }}
+    matchConditions:
+      - name: has-current-note
+        expression: >-
+          oldObject.metadata.?annotations[?'hpa-guard.io/held'].orValue('').contains(
+          '"storedGeneration":' + string(oldObject.metadata.?generation.orValue(0)) + ',') &&
+          !({{ include "hpa-guard.countChanges" . | indent 10 | trim }})
+  {{- end }}
   - name: updates.hpa-guard.io
     failurePolicy: {{ .Values.failurePolicy }}
     {{- include "hpa-guard.webhook" . | nindent 4 }}
@@ -88,14 +113,7 @@ webhooks:
     matchConditions:
       - name: count-changes
         expression: >-
-          {{- range .Values.extraKinds }}
-          {{- $path := default ".spec.replicas" .replicasPath | trimPrefix "." }}
-          {{- $path = replace "." "'][?'" $path | printf "[?'%s']" }}
-          request.resource.group == '{{ .group }}' &&
-          request.resource.resource == '{{ .resource }}' ?
-          object{{ $path }}.orValue(-1) != oldObject{{ $path }}.orValue(-1) :
-          {{- end }}
-          object.?spec.?replicas.orValue(-1) != oldObject.?spec.?replicas.orValue(-1)
+          {{- include "hpa-guard.countChanges" . | nindent 10 }}
       {{- include "hpa-guard.notControlled" . | nindent 6 }}
   # The others always fail open: the autoscaler, a restore and a repair must work without the guard.
   - name: scale.hpa-guard.io

@@ -20,7 +20,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::value::RawValue;
 
 use super::read::Small;
-use super::{unique_name, words};
+use super::{read, unique_name, words};
 use crate::api;
 use crate::model::{Ledger, Run, WorkloadRef, Writer};
 
@@ -100,6 +100,13 @@ impl ReplicaAudit {
         self.ledger.trim();
         true
     }
+}
+
+/// Empty if the workload has none.
+pub async fn ledger_of(client: &Client, workload: &WorkloadRef) -> Result<Ledger> {
+    let api = api::scoped::<ReplicaAudit>(client, Some(&workload.namespace));
+    let stored = read::object::<ReplicaAudit, _>(&api, &ReplicaAudit::name_for(workload)).await?;
+    Ok(stored.unwrap_or_default().ledger)
 }
 
 /// Hands over each ReplicaAudit of a namespace, or of the cluster. None can fail the others.

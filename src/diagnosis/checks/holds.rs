@@ -8,7 +8,7 @@ use crate::diagnosis::inventory::ScaledWorkload;
 use crate::diagnosis::workload::Workload;
 use crate::diagnosis::writers::{self, Repeat};
 use crate::diagnosis::{Code, Finding};
-use crate::model::{Action, Ledger, Mode, Record, Via};
+use crate::model::{Ledger, Record};
 use crate::text::{self, shell_word};
 
 /// controller-runtime waits at most 1000 s before it tries again.
@@ -18,17 +18,7 @@ const COUNT_WORDS: [&str; 6] = ["replica", "size", "instance", "count", "node", 
 
 /// The hold that was the last thing to happen to a workload's count, if it was.
 pub fn last_hold(ledger: &Ledger) -> Option<&Record> {
-    let mut records = ledger.history.iter().map(|run| &*run.record);
-    let last = records.find(|record| {
-        record.action != Action::Refused && matches!(record.write, Via::Workload | Via::Create)
-            || record.action == Action::Applied
-    })?;
-    // A count that a manifest dropped is kept with no autoscaler, and none was asked for.
-    let is_hold = matches!(last.action, Action::Held | Action::Stranded)
-        && last.mode == Mode::Enforce
-        && last.reason != "count-dropped"
-        && !last.hpas.is_empty();
-    is_hold.then_some(last)
+    crate::policy::asks::latest(ledger)
 }
 
 /// For a workload that has no autoscaler.

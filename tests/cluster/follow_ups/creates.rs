@@ -45,6 +45,20 @@ async fn a_create_that_a_policy_denied_for_being_raised_passes_when_sent_again()
 }
 
 #[tokio::test]
+async fn a_create_that_only_met_an_existing_workload_is_raised_again() -> Result<()> {
+    let lab = guarded("--set replicaCount=1").await?;
+    let web = deployment("web", 1);
+    lab.api.create(&web).await?;
+    let hpa = scale_to_three(&lab, &web).await?;
+    assert_has(lab.api.create(&web).await.unwrap_err().to_string(), &["already exists"]);
+    lab.guard().catch_up().await?;
+    lab.api.delete(&web).await?;
+    lab.api.reports(&hpa, "FailedGetScale").await?;
+    assert_eq!(lab.api.create(&web).await?.count(), 3);
+    Ok(())
+}
+
+#[tokio::test]
 async fn a_retargeted_hpas_old_count_is_not_its_new_targets_even_after_a_restart() -> Result<()> {
     let lab = guarded("--set replicaCount=1").await?;
     let (old, new) = (deployment("old", 1), deployment("new", 1));

@@ -1,12 +1,11 @@
 //! Each condition of a hand-back, on a workload that lacks only that one.
 
 use anyhow::Result;
-use jiff::{SignedDuration, Timestamp};
+use lab::eventually;
 use lab::objects::{Edit, cluster_scoped, items, named, namespace, text};
-use lab::{Lab, eventually};
 use serde_json::{Value, json};
 
-use super::{App, NOTE, as_kedas, of_release, recorded, scaled_object};
+use super::{App, NOTE, as_kedas, of_release, outlast, recorded, scaled_object, write_note};
 use crate::support::{assert_has, guarded, owners};
 
 fn note_of(object: &Value) -> Value {
@@ -14,33 +13,8 @@ fn note_of(object: &Value) -> Value {
         .unwrap()
 }
 
-/// Stores a note that would count, but for this change.
-async fn write_note(lab: &Lab, app: &App, asked: i64, age: i64, change: Value) -> Result<()> {
-    let metadata = lab.api.read(&app.workload).await?["metadata"].take();
-    let time = Timestamp::now() - SignedDuration::from_secs(age);
-    let note = json!({
-        "asked": asked,
-        "live": 3,
-        "time": time,
-        "uid": metadata["uid"],
-        "generation": metadata["generation"],
-    });
-    let annotated = json!({}).with_annotation(NOTE, &note.with(change).to_string());
-    lab.api.merge(&app.workload, "", &annotated).await?.ok().map(drop)
-}
-
-/// Looks at workloads take turns, so once this one is handed back, the earlier ones have had
-/// theirs.
-async fn outlast(lab: &Lab, last: &App) -> Result<()> {
-    last.hold(lab, 5).await?;
-    lab.api.delete(&last.hpa).await?;
-    lab.api.reaches(&last.workload, 5).await?;
-    lab.guard().catch_up().await
-}
-
 #[tokio::test]
-async fn only_a_real_write_by_helm_to_a_release_leaves_a_note_and_a_repeat_keeps_it() -> Result<()>
-{
+async fn only_a_real_write_by_a_deploy_tool_leaves_a_note_and_a_repeat_keeps_it() -> Result<()> {
     let lab = guarded("").await?;
     let [web, mut loose] = ["web", "loose"].map(App::new);
     loose.workload = loose.workload.with(json!({"metadata": {"annotations": null}}));
@@ -48,9 +22,11 @@ async fn only_a_real_write_by_helm_to_a_release_leaves_a_note_and_a_repeat_keeps
 
     let asking = web.workload.with_spec(json!({"replicas": 5}));
     let countless = web.workload.with_spec(json!({"replicas": null}));
-    for (manifest, query) in
-        [(&countless, "helm"), (&asking, "helm&dryRun=All"), (&asking, "flux&force=true")]
-    {
+    for (manifest, query) in [
+        (&countless, "helm"),
+        (&asking, "helm&dryRun=All"),
+        (&asking, "argocd-controller&force=true"),
+    ] {
         let reply = lab.api.apply(manifest, query).await?.ok()?;
         assert_eq!(
             (reply.count(), reply.warnings.len(), note_of(&reply.body)),
@@ -62,8 +38,15 @@ async fn only_a_real_write_by_helm_to_a_release_leaves_a_note_and_a_repeat_keeps
 
     let before = lab.api.read(&web.workload).await?["metadata"].take();
     let held = web.hold(&lab, 5).await?.body;
-    let expected =
-        json!({"asked": 5, "live": 3, "uid": before["uid"], "generation": before["generation"]});
+    let expected = json!({
+        "asked": 5,
+        "live": 3,
+        "uid": before["uid"],
+        "generation": before["generation"],
+        "storedGeneration": held["metadata"]["generation"],
+        "appliers": 0,
+        "manager": "helm",
+    });
     assert_eq!(note_of(&held).with(json!({"time": null})), expected);
     let repeated = web.hold(&lab, 5).await?.body;
     assert_eq!(
@@ -73,7 +56,15 @@ async fn only_a_real_write_by_helm_to_a_release_leaves_a_note_and_a_repeat_keeps
     // A repeat that changes something else would have outrun the note's generation.
     let changed =
         lab.api.apply(&asking.with_spec(json!({"minReadySeconds": 1})), "helm").await?.ok()?.body;
-    assert_eq!(note_of(&changed)["generation"], held["metadata"]["generation"]);
+    assert_eq!(note_of(&changed)["storedGeneration"], changed["metadata"]["generation"]);
+
+    // An update that leaves the count alone reaches the guard only while the note is current.
+    let calls = async || lab.guard().metric("hpa_guard_decisions_total", "unchanged").await;
+    lab.kubectl("label deploy/web first=yes").await?.ok()?;
+    assert_eq!(calls().await?.to_string(), "1");
+    lab.kubectl("rollout restart deploy/web").await?.ok()?;
+    lab.kubectl("label deploy/web deploy/loose second=yes").await?.ok()?;
+    assert_eq!(calls().await?.to_string(), "2");
     Ok(())
 }
 
@@ -81,9 +72,9 @@ async fn only_a_real_write_by_helm_to_a_release_leaves_a_note_and_a_repeat_keeps
 async fn a_note_counts_only_while_it_is_current() -> Result<()> {
     let lab = guarded("").await?;
     let cases = [
-        ("raised", 5, 40, json!({}), 5),
+        ("raised", 5, 200, json!({}), 5),
         ("lowered", 2, 0, json!({}), 2),
-        ("old-raise", 5, 62, json!({}), 3),
+        ("old-raise", 5, 302, json!({}), 3),
         ("old-lowering", 2, 12, json!({}), 3),
         ("future", 5, -40, json!({}), 3),
         ("restored", 5, 0, json!({"uid": "another"}), 3),
@@ -191,15 +182,7 @@ async fn it_needs_the_webhook_the_mode_enforce_and_a_fresh_index_and_outlives_a_
     .await?;
 
     // Without its watch on namespaces it cannot know the mode.
-    let role = lab
-        .api
-        .read(&cluster_scoped("rbac.authorization.k8s.io/v1", "ClusterRole", "hpa-guard"))
-        .await?;
-    let others: Vec<_> = items(&role, "/rules")
-        .iter()
-        .filter(|rule| text(rule, "/resources/0") != "namespaces")
-        .collect();
-    lab.api.merge(&role, "", &json!({"rules": others})).await?.ok()?;
+    let role = revoke(&lab, "namespaces", json!(["get"])).await?;
     let is_older_than =
         async |seconds| Ok(replica.metric("hpa_guard_index_age_seconds", "").await? > seconds);
     eventually("the index is stale", async || is_older_than(4.0).await).await?;
@@ -211,8 +194,61 @@ async fn it_needs_the_webhook_the_mode_enforce_and_a_fresh_index_and_outlives_a_
         assert_eq!(lab.api.count(&app.workload).await?, 3);
     }
     assert_eq!(replica.log().matches("the namespace watch failed").count(), 1);
-    lab.api.merge(&role, "", &json!({"rules": role["rules"]})).await?.ok()?;
+    lab.api.merge(&role, "", &role).await?.ok()?;
     lab.api.reaches(&stale.workload, 5).await.map(drop)
+}
+
+/// Leaves the guard only these verbs on a resource, and returns its role as it was.
+async fn revoke(lab: &lab::Lab, resource: &str, verbs: Value) -> Result<Value> {
+    let role = cluster_scoped("rbac.authorization.k8s.io/v1", "ClusterRole", "hpa-guard");
+    let before = lab.api.read(&role).await?;
+    let lessen = |rule: &Value| {
+        let is_meant = text(rule, "/resources/0") == resource;
+        if is_meant { rule.with(json!({"verbs": verbs})) } else { rule.clone() }
+    };
+    let rules: Vec<_> = items(&before, "/rules").iter().map(lessen).collect();
+    lab.api.merge(&role, "", &json!({"rules": rules})).await?.ok()?;
+    Ok(role.with(json!({"rules": before["rules"]})))
+}
+
+#[tokio::test]
+async fn it_writes_nothing_under_an_hpa_that_came_while_its_watch_was_failing() -> Result<()> {
+    let lab = guarded("--set replicaCount=1,index.staleAfter=8s").await?;
+    let [web, last] = ["web", "last"].map(App::new);
+    App::install_all(&lab, &[&web, &last]).await?;
+    let pod = lab.guard().replicas().remove(0);
+
+    web.hold(&lab, 5).await?;
+    lab.api.delete(&web.hpa).await?;
+    let role = revoke(&lab, "horizontalpodautoscalers", json!(["list"])).await?;
+    eventually("the watch fails", async || Ok(pod.log().contains("HPA watch failed"))).await?;
+    lab.api.create(&web.hpa).await?;
+    let is_stale = async || Ok(pod.metric("hpa_guard_index_age_seconds", "").await? > 4.0);
+    eventually("a hand-back would be over", is_stale).await?;
+    lab.api.merge(&role, "", &role).await?.ok()?;
+    outlast(&lab, &last).await?;
+    assert_eq!(recorded(&lab, "applied"), ["last hand-back"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_guard_pod_that_cannot_list_namespaces_holds_nothing_and_says_why() -> Result<()> {
+    let lab = guarded("--set replicaCount=1").await?;
+    let web = App::new("web");
+    App::install_all(&lab, &[&web]).await?;
+    lab.kubectl("label namespace shop hpa-guard.io/mode=off").await?.ok()?;
+    let pod = lab.guard().replicas().remove(0);
+    revoke(&lab, "namespaces", json!(["get"])).await?;
+    pod.kill().await?;
+    pod.revive();
+    eventually("it says why", async || {
+        let said = pod.status("/readyz").await.unwrap_or_else(|error| error.to_string());
+        Ok(said.contains("no current list of namespaces"))
+    })
+    .await?;
+    assert_has(pod.log(), &["the namespace watch failed", "cannot list resource"]);
+    assert_eq!(lab.api.ask(&web.workload, "", 5).await?.ok()?.count(), 5);
+    Ok(())
 }
 
 #[tokio::test]

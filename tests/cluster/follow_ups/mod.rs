@@ -4,9 +4,11 @@ mod creates;
 mod forgery;
 mod hand_back;
 mod helm;
+mod last_ask;
 mod settings;
 
 use anyhow::Result;
+use jiff::{SignedDuration, Timestamp};
 use lab::objects::{Edit, deployment, named};
 use lab::{Lab, Load, Reply};
 use serde_json::{Value, json};
@@ -56,6 +58,30 @@ impl App {
         assert_eq!(reply.count(), 3);
         Ok(reply)
     }
+}
+
+/// Stores a note, as the last release wrote them, that would count, but for this change.
+async fn write_note(lab: &Lab, app: &App, asked: i64, age: i64, change: Value) -> Result<()> {
+    let metadata = lab.api.read(&app.workload).await?["metadata"].take();
+    let time = Timestamp::now() - SignedDuration::from_secs(age);
+    let note = json!({
+        "asked": asked,
+        "live": 3,
+        "time": time,
+        "uid": metadata["uid"],
+        "generation": metadata["generation"],
+    });
+    let annotated = json!({}).with_annotation(NOTE, &note.with(change).to_string());
+    lab.api.merge(&app.workload, "", &annotated).await?.ok().map(drop)
+}
+
+/// No guard pod has held this one, so it waits the longest. Once it is handed back, the earlier
+/// ones have had their looks.
+async fn outlast(lab: &Lab, last: &App) -> Result<()> {
+    write_note(lab, last, 5, 0, json!({})).await?;
+    lab.api.delete(&last.hpa).await?;
+    lab.api.reaches(&last.workload, 5).await?;
+    lab.guard().catch_up().await
 }
 
 /// The workload and the reason of each record with this action, sorted.

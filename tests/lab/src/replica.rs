@@ -213,14 +213,10 @@ impl Replica {
 
     /// A page of the status port.
     pub async fn status(&self, path: &str) -> Result<String> {
-        Ok(self
-            .http
-            .get(format!("http://{}{path}", self.status_address))
-            .send()
-            .await?
-            .error_for_status()?
-            .text()
-            .await?)
+        let page = self.http.get(format!("http://{}{path}", self.status_address)).send().await?;
+        let (status, text) = (page.status(), page.text().await?);
+        anyhow::ensure!(status.is_success(), "{status}: {text}");
+        Ok(text)
     }
 
     /// The sum of a metric's series whose labels contain this text.

@@ -1,5 +1,7 @@
 //! The rule table, through the real API server.
 
+mod zero;
+
 use anyhow::Result;
 use lab::objects::{Edit, deployment, hpa, namespace, workload};
 use lab::{Load, OPERATOR_USER, Operator, sum_of};
@@ -159,5 +161,22 @@ async fn what_is_not_guarded_is_untouched() -> Result<()> {
         &["is left as it was", "extraKinds"],
     );
     assert!(lab.api.read(&content_hpa(&unlisted)).await?["metadata"]["annotations"].is_null());
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_freezes_refusal_says_who_why_and_until_when_and_its_offer_works() -> Result<()> {
+    let lab = guarded("").await?;
+    let web = deployment("web", 3);
+    let hpa = content_hpa(&web)
+        .with_annotation("hpa-guard.io/frozen-replicas", "3")
+        .with_annotation("hpa-guard.io/frozen-until", "2099-01-31T18:00:00Z")
+        .with_annotation("hpa-guard.io/frozen-reason", "database\nmove")
+        .with_annotation("freeze.hpa-guard.io/by", "admin");
+    at_rest(&lab, &web, &hpa).await?;
+    let refusal = lab.kubectl("scale deploy/web --replicas=5").await?.failure()?;
+    assert_has(&refusal, &[r"admin froze it at 3 until 2099-01-31T18:00:00Z (database\nmove)"]);
+    lab.hpa_guard(refusal.split("run: hpa-guard ").nth(1).unwrap()).await?.ok()?;
+    assert_eq!(lab.api.count(&web).await?, 5);
     Ok(())
 }

@@ -1,0 +1,174 @@
+//! The record of each thing that a follow-up does.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use prometheus::IntCounterVec;
+use tracing::warn;
+
+use super::cluster::{FIELD_MANAGER, Fetched};
+use crate::admission::remedy;
+use crate::audit::Recorder;
+use crate::model::{Action, Autoscaler, Mode, Record, Via, WorkloadRef};
+use crate::policy::StoredObject;
+use crate::policy::asks::Ask;
+use crate::policy::plan::Snapshot;
+
+/// The action and the reason.
+type Outcome = (Action, &'static str);
+const HANDED_BACK: Outcome = (Action::Applied, "hand-back");
+const BROUGHT_TO_FREEZE: Outcome = (Action::Applied, "frozen");
+const OWNER_TOLD: Outcome = (Action::Applied, "tell-owner");
+const OWNER_REFUSED: Outcome = (Action::Refused, "owner-refused");
+const STRANDED: Outcome = (Action::Stranded, "hpa-deleted");
+const DROPPED: [&str; 2] = ["dropped", "queue-full"];
+
+/// The workload as a look knew it when it acted.
+pub struct Subject<'a> {
+    pub workload: &'a WorkloadRef,
+    pub api_version: String,
+    pub snapshot: &'a Snapshot,
+    pub now: Timestamp,
+}
+
+impl Subject<'_> {
+    fn stored(&self) -> Option<&StoredObject> {
+        self.snapshot.read.workload.as_ref()?.as_ref()
+    }
+
+    fn departed(&self) -> Vec<String> {
+        self.snapshot.departure.iter().map(|gone| gone.name.to_string()).collect()
+    }
+}
+
+pub struct Reporter {
+    recorder: Arc<Recorder>,
+    counter: IntCounterVec,
+    /// The name under which the guard writes.
+    user: String,
+}
+
+impl Reporter {
+    pub fn new(recorder: Arc<Recorder>, counter: IntCounterVec, user: String) -> Self {
+        // A series that exists from the start lets an alert see its first increase.
+        for (action, reason) in
+            [HANDED_BACK, BROUGHT_TO_FREEZE, OWNER_TOLD, OWNER_REFUSED, STRANDED]
+        {
+            counter.with_label_values(&[action.as_str(), reason]);
+        }
+        counter.with_label_values(&DROPPED);
+        Self { recorder, counter, user }
+    }
+
+    pub fn handed_back(&self, subject: &Subject, Ask { count, manager, .. }: &Ask) {
+        let message = format!(
+            "set replicas to {count}: {manager} asked for that many, and no autoscaler sets the \
+             count"
+        );
+        let record = self.of_write(subject, HANDED_BACK, *count, &message);
+        self.record(Record { hpas: subject.departed(), ..record });
+    }
+
+    pub fn brought_to_freeze(&self, subject: &Subject, count: i32) {
+        let message = format!("set replicas to {count}: a freeze asks for that many");
+        self.record(self.of_write(subject, BROUGHT_TO_FREEZE, count, &message));
+    }
+
+    pub fn told_owner(
+        &self,
+        subject: &Subject,
+        owner: &Fetched,
+        count: i32,
+        refusal: Option<String>,
+    ) {
+        let (field, live) = (owner.count_field(), owner.stored.count);
+        let record = if let Some(cause) = refusal {
+            let message = format!("could not set {field} to {count}: {cause}");
+            Record { result: live, ..self.of_write(subject, OWNER_REFUSED, count, &message) }
+        } else {
+            let message = format!("set {field} to {count}, the live count");
+            self.of_write(subject, OWNER_TOLD, count, &message)
+        };
+        self.record(Record { write: Via::Owner, live, ..record });
+    }
+
+    pub fn stranded(&self, subject: &Subject, ask: &Ask) {
+        // A guard pod that started after it had gone does not know its name.
+        let gone = subject.departed().pop();
+        let label = gone.as_ref().map_or("its autoscaler".into(), |name| format!("HPA {name}"));
+        let message = format!("{label} is gone, but {}", remedy(ask, subject.workload));
+        self.record(Record {
+            // The same in every guard pod, so that a reader of their logs counts it once.
+            request_uid: format!("stranded/{}/{}", ask.uid, ask.time.as_millisecond()),
+            uid: ask.uid.to_string(),
+            hpas: vec![gone.unwrap_or_else(|| "(unknown)".into())],
+            user: ask.user.to_string(),
+            field_manager: ask.manager.to_string(),
+            write: if ask.uid.is_empty() { Via::Create } else { Via::Workload },
+            live: Some(ask.kept),
+            result: Some(ask.kept),
+            ..self.of_write(subject, STRANDED, ask.count, &message)
+        });
+    }
+
+    pub fn freeze_ran_out(&self, autoscaler: &Autoscaler, mode: Mode) {
+        let Some((freeze, until)) =
+            autoscaler.overrides.freeze.as_ref().and_then(|it| Some((it, it.until?)))
+        else {
+            return;
+        };
+        let noun = if freeze.is_floor { "floor" } else { "freeze" };
+        let message =
+            format!("the {noun} at {} of {} ran out", freeze.replicas, autoscaler.label());
+        self.record(Record {
+            // The same in every guard pod, so that a reader of their logs counts it once.
+            request_uid: format!("expiry/{}/{}", autoscaler.namespace, autoscaler.name),
+            live: Some(freeze.replicas),
+            mode,
+            ..autoscaler.record(Action::Unfrozen, "freeze-expired", &message, until)
+        });
+    }
+
+    /// The log has the first, the second, the fourth and so on, since reviews can be forged.
+    pub fn dropped(&self, workload: &WorkloadRef) {
+        let counter = self.counter.with_label_values(&DROPPED);
+        counter.inc();
+        if counter.get().is_power_of_two() {
+            let (namespace, dropped) = (&*workload.namespace, counter.get());
+            warn!(namespace, %workload, dropped, "dropped a follow-up, since too many are waiting");
+        }
+    }
+
+    fn of_write(
+        &self,
+        subject: &Subject,
+        (action, reason): Outcome,
+        count: i32,
+        message: &str,
+    ) -> Record {
+        let (workload, stored) = (subject.workload, subject.stored().cloned().unwrap_or_default());
+        Record {
+            request_uid: format!("follow-up/{}/{}", stored.uid, stored.resource_version),
+            namespace: workload.namespace.to_string(),
+            api_version: subject.api_version.clone(),
+            kind: workload.kind.to_string(),
+            name: workload.name.to_string(),
+            uid: stored.uid.to_string(),
+            hpas: subject.snapshot.facts.autoscalers.names(),
+            user: self.user.clone(),
+            field_manager: FIELD_MANAGER.to_owned(),
+            write: Via::Scale,
+            live: stored.count,
+            asked: Some(count),
+            result: Some(count),
+            ..Record::bare(action, reason, message, subject.now)
+        }
+    }
+
+    fn record(&self, record: Record) {
+        self.counter.with_label_values(&[record.action.as_str(), &record.reason]).inc();
+        if let Err(error) = self.recorder.record(record.bounded()) {
+            warn!(%error, "could not record a follow-up");
+        }
+    }
+}
