@@ -1,0 +1,97 @@
+//! All that can happen.
+
+use strum::VariantArray;
+
+use crate::policy::plan::Source;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, VariantArray)]
+pub enum Writer {
+    /// An unforced server-side apply.
+    Helm4,
+    /// A patch of what differs, and no request if nothing does.
+    Helm3,
+    KubectlClientSide,
+    KubectlServerSide,
+    /// A PUT, and then another that stores its manifest.
+    Kapp,
+    /// A dry run, and then a forced apply only if that would change something.
+    Nelm,
+    ArgoCd,
+    /// A PUT of a freshly built object.
+    Operator,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Count {
+    Dropped,
+    Of(i32),
+    Live,
+    LiveWithNewImage,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Move {
+    Deploy(Writer, Count),
+    Label,
+    Restart,
+    Recreate,
+    ScaleByHand(i32),
+    Autoscale(i32),
+    /// The first is the release's, of up to 10. The second is kubectl's, of up to 5.
+    ToggleAutoscaler(usize),
+    ToggleBlind,
+    TogglePause,
+    ToggleAudit,
+    Freeze(i32),
+    Floor(i32),
+    Unfreeze,
+    Wait(i64),
+    /// The Service sends reviews to the other guard pod from now on.
+    Reroute,
+    ToggleKill(usize),
+    ToggleWatchFailure(usize),
+    Lag(usize),
+    /// Time passes until a look has read this, and the look rests there until time passes again.
+    LookUntil(Source),
+}
+
+impl Move {
+    pub fn all() -> impl Iterator<Item = Self> {
+        const COUNTS: [Count; 6] = [
+            Count::Dropped,
+            Count::Of(0),
+            Count::Of(2),
+            Count::Of(9),
+            Count::Live,
+            Count::LiveWithNewImage,
+        ];
+        let deploys =
+            Writer::VARIANTS.iter().flat_map(|by| COUNTS.map(|count| Self::Deploy(*by, count)));
+        let of_each = [0, 1].into_iter().flat_map(|it| {
+            [Self::ToggleAutoscaler, Self::ToggleKill, Self::ToggleWatchFailure, Self::Lag]
+                .map(|make| make(it))
+        });
+        deploys.chain(of_each).chain([
+            Self::Label,
+            Self::Restart,
+            Self::Recreate,
+            Self::ScaleByHand(0),
+            Self::ScaleByHand(4),
+            Self::Autoscale(0),
+            Self::Autoscale(5),
+            Self::ToggleBlind,
+            Self::TogglePause,
+            Self::ToggleAudit,
+            Self::Freeze(0),
+            Self::Floor(6),
+            Self::Unfreeze,
+            // Past the wait for a replacement, the time to lower, and the time to raise.
+            Self::Wait(4),
+            Self::Wait(12),
+            Self::Wait(310),
+            Self::Reroute,
+            Self::LookUntil(Source::Workload),
+            Self::LookUntil(Source::Autoscalers),
+        ])
+    }
+}
