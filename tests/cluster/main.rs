@@ -28,4 +28,5 @@ mod status;
 mod support;
 mod troubles;
 mod upgrade;
+mod walk;
 mod writers;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use futures::{StreamExt, TryStreamExt};
-use reqwest::header::{CONTENT_TYPE, WARNING};
+use reqwest::header::{CONTENT_TYPE, USER_AGENT, WARNING};
 use reqwest::{Certificate, Method};
 use serde_json::Value;
 
@@ -17,6 +17,7 @@ pub struct Api {
     http: reqwest::Client,
     server: SocketAddr,
     pub token: String,
+    program: &'static str,
 }
 
 #[derive(Debug)]
@@ -42,12 +43,20 @@ impl Api {
     pub(crate) fn new(server: SocketAddr, authority: &str, token: &str) -> Result<Self> {
         let http = reqwest::Client::builder()
             .tls_certs_only([Certificate::from_pem(authority.as_bytes())?]);
-        let http = http.no_proxy().user_agent("lab").timeout(Duration::from_mins(1)).build()?;
-        Ok(Self { http, server, token: token.to_owned() })
+        let http = http.no_proxy().timeout(Duration::from_mins(1)).build()?;
+        Ok(Self { http, server, token: token.to_owned(), program: "lab" })
+    }
+
+    /// A client with this user agent, which the API server takes for the field manager of a write
+    /// that names none.
+    #[must_use]
+    pub fn as_program(&self, program: &'static str) -> Self {
+        Self { program, ..self.clone() }
     }
 
     pub fn request(&self, method: Method, path: &str) -> reqwest::RequestBuilder {
-        self.http.request(method, format!("https://{}{path}", self.server)).bearer_auth(&self.token)
+        let request = self.http.request(method, format!("https://{}{path}", self.server));
+        request.bearer_auth(&self.token).header(USER_AGENT, self.program)
     }
 
     pub async fn send(

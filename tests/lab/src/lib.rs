@@ -180,6 +180,7 @@ pub async fn eventually(
         match check().await {
             Ok(true) => return Ok(started.elapsed()),
             last if started.elapsed() > PATIENCE => {
+                let last = last.map_err(|error| format!("{error:#}"));
                 bail!("gave up waiting until {what}; the last check gave {last:?}")
             }
             _ => tokio::time::sleep(Duration::from_millis(50)).await,
