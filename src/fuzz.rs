@@ -1,11 +1,16 @@
 //! Entry points for the targets under `fuzz/`. Compiled only for fuzzing, and not an API.
 
+use std::collections::HashMap;
+use std::sync::Arc;
+
 use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::admission::Guard;
 use crate::client::manifests::TextFile;
-use crate::diagnosis::manifests::{self, units};
+use crate::client::repository::{plain, signs};
+use crate::diagnosis::manifests::descriptions::{self, ConfigMaps};
+use crate::diagnosis::manifests::{self, release_names, repeats, units};
 use crate::diagnosis::report::Report;
 use crate::index::Index;
 use crate::model::document::typed;
@@ -39,12 +44,37 @@ pub fn annotations(bytes: &[u8]) {
     }
 }
 
+/// Takes the bytes for manifests, deploy descriptions, a helmfile and a rendered chart in turn.
 pub fn manifest(bytes: &[u8]) {
-    if let Ok(documents) = TextFile::decode("fuzz.yaml".to_owned(), bytes).parse() {
-        let (units, mut report) = (units::of_plain_files(documents), Report::default());
-        manifests::check(&units, None, Timestamp::UNIX_EPOCH, &mut report);
-        for finding in &report.findings {
-            assert_eq!(text::plain(&finding.fix), finding.fix);
+    let (file, mut report) = (TextFile::decode("fuzz.yaml".to_owned(), bytes), Report::default());
+    let mut described = plain::read_helmfile(&file, &mut report).unwrap_or_default();
+    signs::workload_names(&file.text).for_each(drop);
+    let mut documents = file.parse().unwrap_or_default();
+
+    let maps = ConfigMaps::among(documents.iter());
+    described.extend(documents.iter().filter_map(|one| descriptions::read(one, &maps)));
+    for source in described.iter().flat_map(|one| &one.sources) {
+        source.listing.takes("apps/web/deployment.yaml");
+        // Whatever else Helm took for a flag could make it read a file or run a program.
+        for setting in &source.release.settings {
+            assert!(setting.starts_with("--set=") || setting.starts_with("--set-string="));
         }
+    }
+    for (name, _) in release_names::that_may_supply(&documents, "web", None) {
+        assert!(!name.starts_with('-'));
+    }
+
+    let variables = described.into_iter().flat_map(|one| one.variables);
+    let variables = Arc::new(variables.collect::<HashMap<_, _>>());
+    for document in &mut documents {
+        document.parameters.get_or_insert_with(|| Arc::clone(&variables));
+    }
+    let maps = ConfigMaps::among(documents.iter());
+    documents.iter().filter_map(|one| descriptions::read(one, &maps)).for_each(drop);
+    let units = units::of_plain_files(documents);
+    manifests::check(&units, &HashMap::new(), None, Timestamp::UNIX_EPOCH, &mut report);
+    repeats::merge(&mut report.findings);
+    for finding in &report.findings {
+        assert_eq!(text::plain(&finding.fix), finding.fix);
     }
 }

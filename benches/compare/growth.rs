@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
-use lab::objects::{Edit, deployment, hpa, template};
+use lab::objects::{Edit, deployment, hpa, named, template};
 use serde_json::{Value, json};
 
 use crate::report::{Report, Target, mebibytes, median};
@@ -35,6 +35,46 @@ fn frozen(hpas: usize) -> String {
         let scaler = hpa(&format!("app-{number}"), &workload, 1, 5);
         [scaler.with_annotation("hpa-guard.io/frozen-replicas", "2"), workload]
     }))
+}
+
+/// Each app has a finding, and a Flux Kustomization or an Argo CD Application that deploys it.
+fn write_descriptions(root: &Path, apps: usize) -> Result<()> {
+    let mut descriptions = Vec::new();
+    for name in (0..apps).map(|number| format!("app-{number}")) {
+        let (path, workload) = (format!("apps/{name}"), deployment("web", 2));
+        std::fs::create_dir_all(root.join(&path))?;
+        let objects = [hpa("web", &workload, 1, 5), workload];
+        std::fs::write(root.join(&path).join("all.yaml"), documents(objects.into_iter()))?;
+        descriptions.push(if descriptions.len() % 2 == 0 {
+            let source = json!({"kind": "GitRepository", "name": "flux-system"});
+            named("kustomize.toolkit.fluxcd.io/v1", "Kustomization", &name)
+                .with_spec(json!({"path": path, "sourceRef": source, "targetNamespace": name}))
+        } else {
+            named("argoproj.io/v1alpha1", "Application", &name)
+                .with_spec(json!({"source": {"path": path}, "destination": {"namespace": name}}))
+        });
+    }
+    Ok(std::fs::write(root.join("descriptions.yaml"), documents(descriptions.into_iter()))?)
+}
+
+/// The folders are plain, so that no run of kustomize or Helm hides this program's own time.
+fn deploy_descriptions(binary: &Path, report: &mut Report) -> Result<()> {
+    let seconds = |apps| {
+        let root = tempfile::tempdir()?;
+        write_descriptions(root.path(), apps)?;
+        let output = Command::new(binary).args(DOCTOR).arg(root.path()).output()?;
+        let findings: Vec<Value> = serde_json::from_slice(&output.stdout)?;
+        let is_described =
+            |one: &&Value| one["unit"].as_str().is_some_and(|unit| unit.contains(" app-"));
+        ensure!(findings.iter().filter(is_described).count() == apps, "some were not followed");
+        let runs = (0..5).map(|_| Ok(measure(binary, DOCTOR, root.path())?.0));
+        anyhow::Ok(median(&runs.collect::<Result<Vec<_>>>()?))
+    };
+    let (small, large) = (seconds(500)?, seconds(5_000)?);
+    let basis = format!("{small:.3} s for 500, {large:.3} s for 5000");
+    let measure = "Time at ten times the input: `doctor -f`, deploy descriptions";
+    report.add(measure, large / small, Target::AtMost(12.0), &basis);
+    Ok(())
 }
 
 fn changing_count(records: usize) -> String {
@@ -153,6 +193,7 @@ pub fn run(binary: &Path, report: &mut Report) -> Result<()> {
         let measure = format!("Time at ten times the input: {name}");
         report.add(&measure, large / small, Target::AtMost(15.0), &basis);
     }
+    deploy_descriptions(binary, report)?;
     for (name, input) in worst_files() {
         std::fs::write(&file, input())?;
         let (seconds, peak, status) = measure(binary, DOCTOR, &file)?;

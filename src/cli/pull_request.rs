@@ -1,6 +1,7 @@
 //! Findings in the forms that put them on a pull request: SARIF, and GitHub's workflow commands.
 
 use std::collections::BTreeSet;
+use std::path::Path;
 
 use anyhow::Result;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
@@ -10,7 +11,7 @@ use serde_json::{Value, json};
 use super::output::Page;
 use crate::api;
 use crate::diagnosis::report::Report;
-use crate::diagnosis::{Finding, Severity};
+use crate::diagnosis::{Code, Finding, Severity};
 use crate::model::document::Origin;
 
 const IN_A_PATH: &AsciiSet =
@@ -21,8 +22,23 @@ fn sentence(finding: &Finding) -> String {
     format!("{}{unit}: {}\nfix: {}", finding.object, finding.message, finding.fix)
 }
 
+/// From the current folder where it can be, since GitHub matches it to the repository's files.
 fn path(origin: &Origin) -> String {
-    origin.file.replace(std::path::MAIN_SEPARATOR, "/")
+    let file = Path::new(&*origin.file);
+    let within = std::env::current_dir().ok().and_then(|here| file.strip_prefix(here).ok());
+    within.unwrap_or(file).to_string_lossy().replace(std::path::MAIN_SEPARATOR, "/")
+}
+
+/// In SARIF, braces would make a placeholder of a user's text, and brackets a link.
+fn message(text: &str) -> Value {
+    let text = text.replace('{', "{{").replace('}', "}}");
+    json!({"text": text.replace('[', "\\[").replace(']', "\\]")})
+}
+
+fn rule(code: Code) -> Value {
+    let title = message(&code.to_string().replace('-', " "));
+    let help = message(&format!("See {code} in hpa-guard's docs/troubleshooting.md."));
+    json!({"id": code, "shortDescription": title, "fullDescription": title, "help": help})
 }
 
 /// Writes each result as it goes, since thousands of them as trees would take gigabytes.
@@ -35,22 +51,24 @@ impl Serialize for Results<'_> {
 }
 
 fn result(finding: &Finding) -> Value {
+    // GitHub requires a file and a line of every result, even of one from a cluster.
+    let physical = |path: &str, line: Option<u64>| {
+        let uri = utf8_percent_encode(path, IN_A_PATH).to_string();
+        json!({"artifactLocation": {"uri": uri}, "region": {"startLine": line.unwrap_or(1)}})
+    };
     let location = if let Some(origin) = &finding.source {
-        let uri = utf8_percent_encode(&path(origin), IN_A_PATH).to_string();
-        // GitHub shows no result without a line.
-        let region = json!({"startLine": origin.line.unwrap_or(1)});
-        json!({"physicalLocation": {"artifactLocation": {"uri": uri}, "region": region}})
+        json!({"physicalLocation": physical(&path(origin), origin.line)})
     } else {
         let name = format!("{}/{}", finding.namespace, finding.object);
-        json!({"logicalLocations": [{"fullyQualifiedName": name.trim_start_matches('/')}]})
+        let name = name.trim_start_matches('/');
+        let logical = json!([{"fullyQualifiedName": name}]);
+        json!({"physicalLocation": physical(name, None), "logicalLocations": logical})
     };
     let level = match finding.severity {
         Severity::Info => "note",
         other => other.into(),
     };
-    // Brackets would make a link of a user's text.
-    let text = sentence(finding).replace('[', "\\[").replace(']', "\\]");
-    let (rule, message) = (finding.code, json!({"text": text}));
+    let (rule, message) = (finding.code, message(&sentence(finding)));
     json!({"ruleId": rule, "level": level, "message": message, "locations": [location]})
 }
 
@@ -58,6 +76,8 @@ fn result(finding: &Finding) -> Value {
 pub fn sarif(report: &Report) -> impl Serialize {
     #[derive(Serialize)]
     struct SarifLog<'a> {
+        #[serde(rename = "$schema")]
+        schema: &'static str,
         version: &'static str,
         runs: [SarifRun<'a>; 1],
     }
@@ -69,12 +89,12 @@ pub fn sarif(report: &Report) -> impl Serialize {
     }
 
     let codes: BTreeSet<_> = report.findings.iter().map(|finding| finding.code).collect();
-    let rules: Vec<_> = codes.iter().map(|code| json!({"id": code})).collect();
+    let rules: Vec<_> = codes.into_iter().map(rule).collect();
     let driver = json!({"name": "hpa-guard", "version": env!("CARGO_PKG_VERSION"), "rules": rules});
     let errors = report.errors.iter().take(100).map(|error| ("error", api::describe(error)));
     let notes = errors.chain([("note", report.summary())]);
     let notes: Vec<_> =
-        notes.map(|(level, text)| json!({"level": level, "message": {"text": text}})).collect();
+        notes.map(|(level, text)| json!({"level": level, "message": message(&text)})).collect();
     let is_whole = report.errors.is_empty();
     let invocation = json!({"executionSuccessful": is_whole, "toolExecutionNotifications": notes});
     let run = SarifRun {
@@ -82,7 +102,11 @@ pub fn sarif(report: &Report) -> impl Serialize {
         invocations: json!([invocation]),
         results: Results(&report.findings),
     };
-    SarifLog { version: "2.1.0", runs: [run] }
+    SarifLog {
+        schema: "https://json.schemastore.org/sarif-2.1.0.json",
+        version: "2.1.0",
+        runs: [run],
+    }
 }
 
 pub fn github(page: &mut Page, report: &Report) -> Result<()> {
@@ -103,4 +127,17 @@ pub fn github(page: &mut Page, report: &Report) -> Result<()> {
         page.line(format_args!("::error::{}", data(&api::describe(error))))?;
     }
     page.line(report.summary())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_finding_with_no_file_still_has_a_physical_location() {
+        let finding = Finding::new(Code::AtMaximum, Severity::Warning, "shop", "hpa/web", "", "");
+        let place =
+            json!({"artifactLocation": {"uri": "shop/hpa/web"}, "region": {"startLine": 1}});
+        assert_eq!(result(&finding)["locations"][0]["physicalLocation"], place);
+    }
 }

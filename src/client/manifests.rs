@@ -79,7 +79,7 @@ pub fn open(path: &Path) -> Result<(String, Box<dyn Read>)> {
 pub struct TextFile {
     pub name: String,
     pub text: String,
-    is_cut_short: bool,
+    pub is_cut_short: bool,
 }
 
 impl TextFile {

@@ -22,6 +22,7 @@ pub struct Tally {
     // The rest were not checked.
     pub unrendered_kustomizations: usize,
     pub unrendered_charts: usize,
+    pub partly_rendered: usize,
     pub switched_off: usize,
     pub templates: usize,
     pub releases: usize,
@@ -59,6 +60,7 @@ impl Report {
             (tally.unrendered_kustomizations, "kustomization", "kustomizations"),
             (tally.unrendered_charts, "chart", "charts"),
             (tally.switched_off, "chart's optional autoscalers", "charts' optional autoscalers"),
+            (tally.partly_rendered, "release's other values", "releases' other values"),
             (tally.templates, "template for another tool", "templates for other tools"),
             (
                 tally.releases,

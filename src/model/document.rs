@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -23,6 +24,10 @@ pub struct Origin {
 }
 
 impl Origin {
+    pub fn of_file(file: &Path) -> Self {
+        Self { file: file.to_string_lossy().into(), ..Self::default() }
+    }
+
     pub fn at(&self, pointer: &str) -> Self {
         Self { pointer: [&self.pointer, pointer].concat(), ..self.clone() }
     }
@@ -50,7 +55,7 @@ pub struct Document {
     pub name: Name,
     /// As text, since a tree takes up to a hundred times the room.
     pub json: Box<str>,
-    /// Those of the OpenShift Template that holds it, by name.
+    /// By name: those of the OpenShift Template that holds it, or what Flux substitutes in it.
     pub parameters: Option<Arc<HashMap<String, String>>>,
 }
 
@@ -77,14 +82,18 @@ impl Document {
     }
 
     pub fn object(&self) -> Result<Value> {
-        let values = self.json.bytes().filter(|byte| matches!(byte, b'{' | b'[' | b',')).count();
-        ensure!(values <= MAX_VALUES, "it has more than {MAX_VALUES} values");
-        let mut object = serde_json::from_str(&self.json)?;
+        let mut object = tree(&self.json)?;
         drop_nulls(&mut object);
         // The API server leaves these out of a typed list's items.
         if let Value::Object(fields) = &mut object {
             fields.entry("kind").or_insert_with(|| self.kind().into());
             fields.entry("apiVersion").or_insert_with(|| self.api_version.as_str().into());
+        }
+        // A deploy tool may have given it its namespace.
+        if let Some(Value::Object(metadata)) = object.get_mut("metadata")
+            && !self.namespace.is_empty()
+        {
+            metadata.insert("namespace".to_owned(), self.namespace.as_str().into());
         }
         Ok(object)
     }
@@ -99,6 +108,12 @@ impl fmt::Display for Document {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}: {} {}", self.origin, self.kind, self.name)
     }
+}
+
+pub fn tree(json: &str) -> Result<Value> {
+    let values = json.bytes().filter(|byte| matches!(byte, b'{' | b'[' | b',')).count();
+    ensure!(values <= MAX_VALUES, "it has more than {MAX_VALUES} values");
+    Ok(serde_json::from_str(json)?)
 }
 
 /// Deserializes with the path of the offending field in the error.

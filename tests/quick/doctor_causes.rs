@@ -163,3 +163,98 @@ fn a_file_that_would_take_much_memory_is_read_cheaply_or_refused() -> Result<()>
     }
     Ok(())
 }
+
+#[test]
+fn a_scaled_object_that_keda_refuses_is_invalid() -> Result<()> {
+    let queue = json!({"type": "redis", "name": "a", "metadata": {"listLength": "5"}});
+    let spec = json!({"scaleTargetRef": {"name": "web"}, "triggers": [queue]});
+    let valid = named("keda.sh/v1alpha1", "ScaledObject", "web").with_spec(spec);
+    let counts =
+        |idle: Value, min: Value| json!({"idleReplicaCount": idle, "minReplicaCount": min});
+    for (change, words) in [
+        (json!({"triggers": []}), Some("triggers needs at least one")),
+        (json!({"triggers": null}), Some("triggers needs at least one")),
+        (json!({"triggers": [queue, queue]}), Some("triggers.1.name is that of an earlier")),
+        (json!({"triggers": [{"type": "cron", "useCachedMetrics": true}]}), Some("type cron")),
+        (counts(json!(2), json!(2)), Some("must be below the minimum of 2")),
+        (counts(json!(0), json!(null)), Some("needs a minReplicaCount above it")),
+        (counts(json!(0), json!(0)), None),
+        (counts(json!(0), json!(1)), None),
+        (counts(json!(1), json!("${MIN}")), None),
+        (json!({"minReplicaCount": 101}), Some("above the default maximum of 100")),
+        (json!({"minReplicaCount": 100}), None),
+        (json!({"minReplicaCount": 101, "maxReplicaCount": "${MAX}"}), None),
+        (json!({"minReplicaCount": 1, "maxReplicaCount": 0}), Some("must be at least 1")),
+    ] {
+        let findings = check(&json!([valid.with_spec(change.clone()), web()]))?;
+        assert_eq!(column(&findings, "code"), ["invalid-hpa"][..words.iter().count()], "{change}");
+        assert_has(text(&findings, "/0/message"), words.as_slice());
+    }
+    Ok(())
+}
+
+#[test]
+fn one_mistake_is_one_finding_and_hides_no_other() -> Result<()> {
+    let (valid, counted) = (hpa("web", &web(), 2, 5), deployment("web", 1));
+    let cpu = &valid["spec"]["metrics"][0];
+    let metric = |metric: Value| valid.with_spec(json!({"metrics": [metric]}));
+    let older = json!({"name": "cpu", "targetAverageUtilization": 50});
+    let aimed = |target: Value| valid.with_spec(json!({"scaleTargetRef": target}));
+    let both = json!({"apiVersion": "autoscaling/v1", "spec": {"behavior": {}}});
+    for (faulty, code) in [
+        (valid.with_spec(json!({"maxReplicas": 0})), "invalid-hpa"),
+        (valid.with_spec(json!({"maxReplicas": null})), "invalid-hpa"),
+        (valid.with_spec(json!({"maxReplicas": null, "maxReplica": 5})), "invalid-hpa"),
+        (valid.with_spec(json!({"behavior": {"scaleUp": {"selectPolicy": "max"}}})), "invalid-hpa"),
+        (valid.with(both), "invalid-hpa"),
+        (metric(cpu.with(json!({"type": "Pods"}))), "invalid-hpa"),
+        (metric(cpu.with(json!({"type": "resource"}))), "invalid-hpa"),
+        (metric(json!({"type": "Resource", "resource": older})), "invalid-hpa"),
+        (aimed(json!({"apiVersion": "v1"})), "wrong-target"),
+        (aimed(json!({"kind": "Deployments"})), "wrong-target"),
+    ] {
+        let findings = check(&json!([faulty, counted]))?;
+        assert_eq!(column(&findings, "code"), [code, "replicas-in-manifest"], "{findings}");
+    }
+    let findings = check(&json!([aimed(json!({"kind": ""})), web()]))?;
+    assert_eq!(column(&findings, "code"), ["invalid-hpa"]);
+    Ok(())
+}
+
+#[test]
+fn a_rollout_has_the_pods_of_its_workload_ref() -> Result<()> {
+    let lender = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"});
+    let rollout =
+        named("argoproj.io/v1alpha1", "Rollout", "web").with_spec(json!({"workloadRef": lender}));
+    let scaler = hpa("web", &rollout, 1, 5);
+    let parked = deployment("web", 0);
+    assert_eq!(check(&json!([scaler, rollout, parked]))?, json!([]));
+
+    let input = format!("{scaler}\n---\n{rollout}\n---\n{}", without_requests(&parked));
+    let findings = offline("doctor -f - -o json", input)?.json()?;
+    assert_eq!(column(&findings, "code"), ["missing-request"]);
+    assert_eq!(findings[0]["source"], "standard input:5");
+    Ok(())
+}
+
+#[test]
+fn a_custom_kind_has_its_count_where_its_definition_says() -> Result<()> {
+    let definition = |subresources: Value| {
+        let versions = json!([{"name": "v1", "subresources": subresources}]);
+        let spec = json!({"group": "db.example", "names": {"kind": "Store"}, "versions": versions});
+        named("apiextensions.k8s.io/v1", "CustomResourceDefinition", "stores").with_spec(spec)
+    };
+    let scalable = definition(json!({"scale": {"specReplicasPath": ".spec.shards"}}));
+    let store = named("db.example/v1", "Store", "web");
+    for (definition, spec, expected) in [
+        (&scalable, json!({"shards": 3}), &["replicas-in-manifest"][..]),
+        (&scalable, json!({"shards": "${SHARDS}"}), &["replicas-in-manifest"]),
+        (&scalable, json!({"replicas": 2}), &[]),
+        (&definition(json!({"status": {}})), json!({"replicas": 2}), &["wrong-target"]),
+    ] {
+        let findings =
+            check(&json!([definition, store.with_spec(spec), hpa("web", &store, 1, 5)]))?;
+        assert_eq!(column(&findings, "code"), expected, "{findings}");
+    }
+    Ok(())
+}

@@ -103,7 +103,9 @@ fn overlays() -> Result<Repository> {
         ),
         ("prod/n.yaml", &patch("apiVersion: apps/v1\nkind: Deployment", "replicas: 4")),
         ("prod/h.yaml", &patch(hpa, "minReplicas: 9")),
-        ("broken/kustomization.yaml", "resources: [absent.yaml]"),
+        ("broken/kustomization.yaml", "resources: [hpa.yaml, absent.yaml]"),
+        ("broken/hpa.yaml", HPA),
+        ("quiet/kustomization.yaml", "resources: [absent.yaml]"),
     ])
 }
 
@@ -123,7 +125,7 @@ fn each_overlay_is_built_and_a_finding_leads_to_the_patch() -> Result<()> {
         &[
             "absent.yaml",
             "fix: kubectl kustomize ./broken | hpa-guard doctor -f -",
-            "Checked 2 HPAs in 2 kustomizations: 3 findings. Not checked: 1 kustomization.\n",
+            "Checked 2 HPAs in 2 kustomizations: 3 findings. Not checked: 2 kustomizations.\n",
         ],
     );
     Ok(())
@@ -132,11 +134,12 @@ fn each_overlay_is_built_and_a_finding_leads_to_the_patch() -> Result<()> {
 #[test]
 fn a_failure_deep_in_the_bases_keeps_its_cause() -> Result<()> {
     let layer = |depth| {
-        let next = format!("resources: [../layer-{}]", depth + 1);
+        let next = format!("resources: [../layer-{}, hpa.yaml]", depth + 1);
         (format!("layer-{depth}/kustomization.yaml"), next)
     };
     let layers: Vec<_> = (0..6).map(layer).collect();
-    let files: Vec<_> = layers.iter().map(|(path, text)| (&**path, &**text)).collect();
+    let mut files: Vec<_> = layers.iter().map(|(path, text)| (&**path, &**text)).collect();
+    files.push(("layer-0/hpa.yaml", HPA));
     let output = Repository::new(&files)?.with_tools(Helm::V4)?.doctor("")?;
     assert_has(output.stdout, &["layer-0", "layer-6: no such file or directory"]);
     Ok(())
@@ -158,7 +161,7 @@ fn without_the_tool_or_with_rendering_off_each_unit_is_one_finding() -> Result<(
 
     let equipped = bare.with_tools(Helm::V4)?;
     assert_eq!(equipped.findings("--no-render")?, expected);
-    assert_has(equipped.last_line("--no-render")?, &["Not checked: 3 kustomizations."]);
+    assert_has(equipped.last_line("--no-render")?, &["Not checked: 4 kustomizations."]);
     Ok(())
 }
 
@@ -307,6 +310,13 @@ fn a_pull_request_gets_each_finding_on_its_line_and_no_name_acts_there() -> Resu
     assert_eq!((&log["version"], &result["level"]), (&json!("2.1.0"), &json!("warning")));
     assert_eq!(result["ruleId"], log["runs"][0]["tool"]["driver"]["rules"][0]["id"]);
     assert_eq!(result["locations"], json!([{"physicalLocation": place}]));
+    assert_has(lab::objects::text(&log, "/$schema"), &["sarif-2.1.0"]);
+
+    let bare = WORKLOAD.replace(", resources: {requests: {cpu: 100m}}", "");
+    let repository = Repository::new(&[("a.yaml", &format!("{bare}---\n{HPA}"))])?;
+    let log = repository.doctor("-o sarif")?.json()?;
+    let message = lab::objects::text(&log, "/runs/0/results/0/message/text");
+    assert_has(message, &["resources: {{requests: {{cpu: 100m}}}} "]);
     Ok(())
 }
 

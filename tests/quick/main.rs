@@ -3,6 +3,7 @@
 
 mod command_line;
 mod doctor_causes;
+mod doctor_descriptions;
 mod doctor_manifests;
 mod doctor_repositories;
 mod doctor_untrusted;

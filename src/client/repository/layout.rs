@@ -1,10 +1,10 @@
 //! Finds what a repository deploys: kustomizations that no other includes, charts, plain files.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::anyhow;
-use serde_json::Value;
+use serde_json::{Map, Value};
 use walkdir::{DirEntry, WalkDir};
 
 use crate::client::manifests::{TextFile, may_be_manifest};
@@ -12,7 +12,7 @@ use crate::client::yaml;
 use crate::diagnosis::report::Report;
 
 const KUSTOMIZATION_FILES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
-const CHART_FILE: &str = "Chart.yaml";
+pub const CHART_FILE: &str = "Chart.yaml";
 /// The fields of a kustomization that may name another.
 const INCLUDING_FIELDS: [&str; 5] =
     ["resources", "bases", "components", "transformers", "generators"];
@@ -22,22 +22,37 @@ const CHART_FOLDERS: [&str; 5] = ["templates", "charts", "crds", "ci", "tests"];
 const DEPENDENCY_FOLDERS: [&str; 7] =
     ["node_modules", "vendor", "cue.mod", ".terraform", ".venv", "venv", ".cache"];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Renderer {
-    Kustomize,
-    Helm,
-}
-
 /// A folder that a tool makes manifests of.
 #[derive(Debug)]
 pub struct Renderable {
-    pub renderer: Renderer,
     /// The kustomization or `Chart.yaml`.
     pub file: PathBuf,
     /// A chart's templates, or what a kustomization and its bases name, the last layer first.
     pub sources: Vec<PathBuf>,
-    /// A kustomize Component, which cannot be built by itself.
-    pub is_component: bool,
+    pub recipe: Recipe,
+}
+
+#[derive(Debug)]
+pub enum Recipe {
+    Kustomization {
+        /// What a deploy tool makes of the folder's kustomization.
+        edited: Option<Map<String, Value>>,
+        loads_from_anywhere: bool,
+    },
+    /// It cannot be built by itself.
+    Component,
+    Chart(Release),
+}
+
+/// All empty, where nothing says how a chart is released.
+#[derive(Debug, Default)]
+pub struct Release {
+    pub name: String,
+    pub namespace: String,
+    /// As YAML. The last one wins.
+    pub values: Vec<String>,
+    pub settings: Vec<String>,
+    pub patches: Vec<Value>,
 }
 
 impl Renderable {
@@ -56,19 +71,22 @@ pub struct PlainFile {
 pub struct Layout {
     pub renderables: Vec<Renderable>,
     pub plain: Vec<PlainFile>,
+    /// The files that kustomizations name.
+    pub members: Vec<PathBuf>,
+    pub layers: Layers,
 }
 
-fn folder_of(file: &Path) -> &Path {
+pub fn folder_of(file: &Path) -> &Path {
     file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 /// The same for every way to name a file.
-fn identity(path: &Path) -> PathBuf {
+pub fn identity(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }
 
 /// Without `./` and `a/../`, as a pull request names a file.
-fn tidy(path: &Path) -> PathBuf {
+pub fn tidy(path: &Path) -> PathBuf {
     let mut tidied = PathBuf::new();
     for part in path.components().filter(|part| *part != Component::CurDir) {
         if part == Component::ParentDir && tidied.file_name().is_some() && !tidied.is_symlink() {
@@ -90,11 +108,40 @@ pub fn is_values(file: &Path) -> bool {
     may_be_manifest(file) && (name.starts_with("values") || name.ends_with("values"))
 }
 
-fn first_document(file: &Path) -> Value {
-    let text = TextFile::read(file).ok().filter(|file| file.text.len() < 1 << 20);
-    let documents = text.and_then(|file| yaml::to_json(&file.name, &file.text).ok());
+pub fn first_document(file: &Path) -> Value {
+    TextFile::read(file).map(|file| json_of(&file.name, &file.text)).unwrap_or_default()
+}
+
+/// Of the first document. Null for a text that is broken, or too long to be settings.
+pub fn json_of(name: &str, text: &str) -> Value {
+    let documents = (text.len() < 1 << 20).then(|| yaml::to_json(name, text).ok()).flatten();
     let first = documents.and_then(|documents| documents.into_iter().next());
     first.and_then(|(_, json)| serde_json::from_slice(&json).ok()).unwrap_or_default()
+}
+
+/// Flux's resource of the same kind is often saved under the same name.
+fn is_kustomization(file: &Path) -> bool {
+    is_named(file, &KUSTOMIZATION_FILES)
+        && file.is_file()
+        && first_document(file).get("spec").is_none()
+}
+
+pub fn kustomization_in(folder: &Path) -> Option<PathBuf> {
+    let mut files = KUSTOMIZATION_FILES.iter().map(|name| tidy(&folder.join(name)));
+    files.find(|file| is_kustomization(file))
+}
+
+/// With those of the charts beside it that it depends on.
+pub fn files_of_chart(folder: &Path) -> Vec<PathBuf> {
+    let chart = first_document(&folder.join(CHART_FILE));
+    let dependencies = chart["dependencies"].as_array().into_iter().flatten();
+    let beside = dependencies.filter_map(|one| one["repository"].as_str()?.strip_prefix("file://"));
+    let charts = beside.map(|path| folder.join(path)).filter(|one| one.join(CHART_FILE).is_file());
+    let parts = std::iter::once(folder.to_owned())
+        .chain(charts)
+        .flat_map(|chart| ["templates", "charts"].map(|part| chart.join(part)));
+    let entries = parts.flat_map(|part| WalkDir::new(part).follow_links(true).sort_by_file_name());
+    entries.flatten().filter(|one| one.file_type().is_file()).map(|one| tidy(one.path())).collect()
 }
 
 fn walk(root: &Path, report: &mut Report) -> Vec<PathBuf> {
@@ -132,15 +179,14 @@ fn walk(root: &Path, report: &mut Report) -> Vec<PathBuf> {
 
 /// One kustomization, without those that it includes.
 struct Layer {
-    file: PathBuf,
     bases: Vec<PathBuf>,
     members: Vec<PathBuf>,
     is_component: bool,
 }
 
 impl Layer {
-    fn read(file: &Path) -> Self {
-        let (settings, folder) = (first_document(file), folder_of(file));
+    fn new(file: &Path, settings: &Value) -> Self {
+        let folder = folder_of(file);
         let listed = INCLUDING_FIELDS.iter().filter_map(|field| settings[field].as_array());
         let bases = listed.flatten().filter_map(Value::as_str).filter_map(|base| {
             let files = KUSTOMIZATION_FILES.iter().map(|name| tidy(&folder.join(base).join(name)));
@@ -163,46 +209,64 @@ impl Layer {
             }
         }
         let is_component = settings["kind"] == "Component";
-        Self { file: file.to_owned(), bases: bases.collect(), members, is_component }
+        Self { bases: bases.collect(), members, is_component }
     }
 }
 
-/// Also returns every file that any of them names.
-fn kustomizations(files: &[&PathBuf]) -> (Vec<Renderable>, HashSet<PathBuf>) {
-    let (mut layers, mut unread) =
-        (BTreeMap::new(), files.iter().map(|&file| file.clone()).collect::<Vec<_>>());
-    while let Some(file) = unread.pop() {
-        layers.entry(identity(&file)).or_insert_with(|| {
-            let layer = Layer::read(&file);
-            unread.extend(layer.bases.iter().cloned());
-            layer
-        });
-    }
-    let included: HashSet<_> =
-        layers.values().flat_map(|layer| &layer.bases).map(|base| identity(base)).collect();
-    // Those that include each other come last, and one of them is then built and fails.
-    let mut tops: Vec<_> = files.iter().map(|file| identity(file)).collect();
-    tops.sort_by_key(|file| included.contains(file));
+/// Each kustomization that has been read, by its identity.
+#[derive(Default)]
+pub struct Layers(HashMap<PathBuf, Layer>);
 
-    let (mut renderables, mut reached) = (Vec::new(), HashSet::new());
-    for top in tops {
-        if reached.contains(&top) {
-            continue;
-        }
-        let (mut sources, mut seen, mut open) = (Vec::new(), HashSet::new(), vec![top.clone()]);
-        while let Some(file) = open.pop() {
-            if let Some(layer) = layers.get(&file).filter(|_| seen.insert(file.clone())) {
-                sources.extend(layer.members.iter().cloned());
-                open.extend(layer.bases.iter().map(|base| identity(base)));
+impl Layers {
+    fn read(&mut self, file: &Path) -> &Layer {
+        self.0.entry(identity(file)).or_insert_with(|| Layer::new(file, &first_document(file)))
+    }
+
+    /// The kustomizations that one with these settings is made of, itself first, and the files
+    /// that they name.
+    pub fn reach(&mut self, file: &Path, settings: &Value) -> (Vec<PathBuf>, Vec<PathBuf>) {
+        let Layer { bases: mut open, mut members, .. } = Layer::new(file, settings);
+        let (mut layers, mut seen) = (vec![file.to_owned()], HashSet::from([identity(file)]));
+        while let Some(base) = open.pop() {
+            if seen.insert(identity(&base)) {
+                let layer = self.read(&base);
+                members.extend(layer.members.iter().cloned());
+                open.extend(layer.bases.iter().cloned());
+                layers.push(base);
             }
         }
-        reached.extend(seen);
-        let Layer { file, is_component, .. } = &layers[&top];
-        let (file, is_component) = (file.clone(), *is_component);
-        renderables.push(Renderable { renderer: Renderer::Kustomize, file, sources, is_component });
+        (layers, members)
     }
-    let named = layers.values().flat_map(|layer| layer.members.iter().chain([&layer.file]));
-    (renderables, named.map(|file| identity(file)).collect())
+}
+
+/// Adds those that no other includes. Returns the identities of all their files.
+fn add_kustomizations(mut files: Vec<&PathBuf>, layout: &mut Layout) -> HashSet<PathBuf> {
+    let (mut included, mut unread) =
+        (HashSet::new(), files.iter().map(|&file| file.clone()).collect::<Vec<_>>());
+    while let Some(file) = unread.pop() {
+        let bases = layout.layers.read(&file).bases.iter();
+        unread.extend(bases.filter(|base| included.insert(identity(base))).cloned());
+    }
+    // Those that include each other come last, and one of them is then built and fails.
+    files.sort_by_cached_key(|file| included.contains(&identity(file)));
+
+    let mut taken = HashSet::new();
+    for file in files {
+        if taken.contains(&identity(file)) {
+            continue;
+        }
+        let (layers, sources) = layout.layers.reach(file, &first_document(file));
+        taken.extend(layers.iter().map(|layer| identity(layer)));
+        let recipe = if layout.layers.read(file).is_component {
+            Recipe::Component
+        } else {
+            Recipe::Kustomization { edited: None, loads_from_anywhere: false }
+        };
+        layout.renderables.push(Renderable { file: file.clone(), sources, recipe });
+    }
+    let named = layout.renderables.iter().flat_map(|one| &one.sources);
+    layout.members = named.filter(|file| taken.insert(identity(file))).cloned().collect();
+    taken
 }
 
 /// The outermost chart that a file is a part of.
@@ -227,23 +291,12 @@ pub fn find(paths: &[PathBuf], report: &mut Report) -> Layout {
 
     let chart_files = files.iter().filter(|file| is_named(file, &[CHART_FILE]));
     let charts: HashSet<_> = chart_files.filter_map(|file| file.parent()).collect();
-    let (mut templates, mut outside) = (BTreeMap::<_, Vec<_>>::new(), Vec::new());
-    for file in &files {
-        match chart_around(file, &charts) {
-            Some(chart) => templates.entry(chart).or_default().push(file.clone()),
-            None => outside.push(file),
-        }
-    }
+    let outside: Vec<_> =
+        files.iter().filter(|file| chart_around(file, &charts).is_none()).collect();
 
-    // Flux's resource of the same kind is often saved under the same name.
-    let is_kustomization = |file: &&PathBuf| {
-        is_named(file, &KUSTOMIZATION_FILES)
-            && file.is_file()
-            && first_document(file).get("spec").is_none()
-    };
-    let layers: Vec<_> = outside.iter().copied().filter(is_kustomization).collect();
-    let (renderables, taken) = kustomizations(&layers);
-    let mut layout = Layout { renderables, plain: Vec::new() };
+    let mut layout = Layout::default();
+    let layers = outside.iter().copied().filter(|file| is_kustomization(file)).collect();
+    let taken = add_kustomizations(layers, &mut layout);
     for file in outside.into_iter().filter(|file| !taken.contains(&identity(file))) {
         if is_values(file) && file.parent().is_some_and(|folder| charts.contains(folder)) {
             continue;
@@ -252,13 +305,9 @@ pub fn find(paths: &[PathBuf], report: &mut Report) -> Layout {
             layout.plain.push(PlainFile { path: file.clone(), is_named: named.contains(file) });
         } else if first_document(file)["type"] != "library" {
             layout.renderables.push(Renderable {
-                renderer: Renderer::Helm,
                 file: file.clone(),
-                sources: file
-                    .parent()
-                    .and_then(|chart| templates.remove(chart))
-                    .unwrap_or_default(),
-                is_component: false,
+                sources: files_of_chart(folder_of(file)),
+                recipe: Recipe::Chart(Release::default()),
             });
         }
     }

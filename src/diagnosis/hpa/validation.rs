@@ -1,5 +1,7 @@
 //! What the API server refuses in an HPA, and KEDA in a ScaledObject.
 
+use std::collections::HashSet;
+
 use serde_json::Value;
 
 use super::legacy;
@@ -9,6 +11,7 @@ use crate::model::document::{pointer_step, typed};
 
 const MAX_WINDOW_SECONDS: i64 = 3600;
 const MAX_PERIOD_SECONDS: i64 = 1800;
+const KEDA_DEFAULT_MAXIMUM: i64 = 100;
 /// More would only bury the first.
 const MAX_VIOLATIONS: usize = 10;
 
@@ -29,7 +32,8 @@ struct Validator<'a> {
 pub fn of_scaled_object(object: &Value, variables: &[String]) -> Vec<Violation> {
     let mut validator = Validator { object, variables, violations: Vec::new() };
     validator.required("/spec/scaleTargetRef/name");
-    validator.ordered("/spec/minReplicaCount", "/spec/maxReplicaCount");
+    validator.keda_range();
+    validator.triggers();
     validator.violations
 }
 
@@ -65,8 +69,12 @@ impl<'a> Validator<'a> {
         self.get(pointer).and_then(Value::as_array).map_or(0, Vec::len)
     }
 
+    fn is_refused(&self, pointer: &str) -> bool {
+        self.violations.iter().any(|violation| violation.pointer == pointer)
+    }
+
     fn refuse(&mut self, pointer: &str, rule: impl Into<String>) {
-        if self.violations.len() < MAX_VIOLATIONS {
+        if self.violations.len() < MAX_VIOLATIONS && !self.is_refused(pointer) {
             self.violations.push(Violation { pointer: pointer.to_owned(), rule: rule.into() });
         }
     }
@@ -103,6 +111,7 @@ impl<'a> Validator<'a> {
     fn ordered(&mut self, min_pointer: &str, max_pointer: &str) {
         if let (Some(min), Some(max)) = (self.number(min_pointer), self.number(max_pointer))
             && min > max
+            && !self.is_refused(max_pointer)
         {
             self.refuse(min_pointer, format!("is {min}, above the maximum of {max}"));
         }
@@ -114,13 +123,29 @@ impl<'a> Validator<'a> {
             "autoscaling/v1" => &["targetCPUUtilizationPercentage"],
             _ => &["metrics", "behavior"],
         };
-        for key in self.object["spec"].as_object().into_iter().flat_map(serde_json::Map::keys) {
-            let key = key.as_str();
-            if !["scaleTargetRef", "minReplicas", "maxReplicas"].contains(&key)
-                && !own.contains(&key)
-            {
-                self.refuse(&format!("/spec{}", pointer_step(key)), format!("is not in {version}"));
-            }
+        let keys = self.object["spec"].as_object().into_iter().flat_map(serde_json::Map::keys);
+        let unknown = keys.map(String::as_str).filter(|key| {
+            !["scaleTargetRef", "minReplicas", "maxReplicas"].contains(key) && !own.contains(key)
+        });
+        // These two come of one mistake, the wrong version.
+        let (newer, others): (Vec<_>, Vec<_>) =
+            unknown.partition(|key| ["metrics", "behavior"].contains(key));
+        if let [first, rest @ ..] = &newer[..] {
+            let also = rest.first().map(|key| format!(", nor is spec.{key}")).unwrap_or_default();
+            self.refuse(&format!("/spec/{first}"), format!("is not in {version}{also}"));
+        }
+        let mut lacks_maximum = self.get("/spec/maxReplicas").is_none();
+        for key in others {
+            let is_meant = lacks_maximum && key.to_ascii_lowercase().starts_with("max");
+            lacks_maximum &= !is_meant;
+            let hint = if is_meant { ", which calls it maxReplicas" } else { "" };
+            self.refuse(
+                &format!("/spec{}", pointer_step(key)),
+                format!("is not in {version}{hint}"),
+            );
+        }
+        if lacks_maximum {
+            self.required("/spec/maxReplicas");
         }
         if self.get("/metadata/generateName").is_none() {
             self.required("/metadata/name");
@@ -129,11 +154,59 @@ impl<'a> Validator<'a> {
         self.required("/spec/scaleTargetRef/name");
     }
 
+    /// As KEDA's CRD and its `CheckReplicaCountBoundsAreValid` have it.
+    fn keda_range(&mut self) {
+        let [idle, min, max] =
+            ["/spec/idleReplicaCount", "/spec/minReplicaCount", "/spec/maxReplicaCount"];
+        self.within(idle, 0, i32::MAX.into());
+        self.within(min, 0, i32::MAX.into());
+        self.positive(max);
+        self.ordered(min, max);
+        if let (Some(count), None) = (self.number(min), self.get(max))
+            && count > KEDA_DEFAULT_MAXIMUM
+        {
+            let rule = format!("is {count}, above the default maximum of {KEDA_DEFAULT_MAXIMUM}");
+            self.refuse(min, rule);
+        }
+        // KEDA compares with 1 if the minimum is written as 0, and with 0 if it is left out.
+        match (self.number(idle), self.number(min)) {
+            (Some(count), Some(least)) if count >= least.max(1) && !self.is_refused(min) => {
+                self.refuse(idle, format!("is {count}, and must be below the minimum of {least}"));
+            }
+            (Some(count), _) if self.get(min).is_none() => {
+                self.refuse(idle, format!("is {count}, and needs a minReplicaCount above it"));
+            }
+            _ => {}
+        }
+    }
+
+    /// As KEDA's `ValidateTriggers` has it.
+    fn triggers(&mut self) {
+        let triggers = self.get("/spec/triggers");
+        if triggers.is_none_or(|all| all.as_array().is_some_and(Vec::is_empty)) {
+            self.refuse("/spec/triggers", "needs at least one trigger");
+        }
+        let mut names = HashSet::new();
+        for (index, trigger) in triggers.and_then(Value::as_array).into_iter().flatten().enumerate()
+        {
+            let at = |field| format!("/spec/triggers/{index}/{field}");
+            if let Some(kind @ ("cpu" | "memory" | "cron")) = trigger["type"].as_str()
+                && trigger["useCachedMetrics"] == true
+            {
+                self.refuse(&at("useCachedMetrics"), format!("is not for type {kind}"));
+            }
+            if trigger["name"].as_str().is_some_and(|name| !name.is_empty() && !names.insert(name))
+            {
+                self.refuse(&at("name"), "is that of an earlier trigger");
+            }
+        }
+    }
+
     fn range(&mut self) {
         let mut metrics = self.object["spec"]["metrics"].as_array().into_iter().flatten();
-        let can_wake = metrics.any(|one| one["type"] == "Object" || one["type"] == "External");
+        // By its source, so that a misspelt type is not held against the minimum too.
+        let can_wake = metrics.any(|one| one.get("object").or(one.get("external")).is_some());
         self.within("/spec/minReplicas", (!can_wake).into(), i32::MAX.into());
-        self.required("/spec/maxReplicas");
         self.positive("/spec/maxReplicas");
         self.ordered("/spec/minReplicas", "/spec/maxReplicas");
     }
@@ -146,6 +219,7 @@ impl<'a> Validator<'a> {
         let Some((name, field)) = named else {
             return;
         };
+        let before = self.violations.len();
         for (_, other) in TYPES.into_iter().filter(|(_, other)| *other != field) {
             if self.get(&format!("{metric}/{other}")).is_some() {
                 self.refuse(&format!("{metric}/{other}"), format!("is not for type {name}"));
@@ -153,7 +227,11 @@ impl<'a> Validator<'a> {
         }
         let source = format!("{metric}/{field}");
         if self.get(&source).is_none() {
-            return self.required(&source);
+            // Under another type's name, it has been reported.
+            if self.violations.len() == before {
+                self.required(&source);
+            }
+            return;
         }
         let (needed, figures): (&[_], &[_]) = match field {
             "resource" => (&["name"], &["averageUtilization", "averageValue"]),
@@ -173,6 +251,9 @@ impl<'a> Validator<'a> {
 
         let target = format!("{source}/target");
         if !is_legacy {
+            if self.get(&target).is_none() {
+                return self.required(&target);
+            }
             self.required(&format!("{target}/type"));
             self.one_of(&format!("{target}/type"), &["Utilization", "Value", "AverageValue"]);
         }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use super::variables::substitute;
-use super::{DeployUnit, is_autoscaler, is_release};
+use super::{DeployUnit, Reach, is_autoscaler, is_release};
 use crate::model::document::Document;
 use crate::model::{Name, ObjectRef};
 
@@ -18,7 +18,7 @@ pub struct Definition<'a> {
     pub document: &'a Document,
 }
 
-/// Where an object may be looked for: in one unit, or in all the plain files.
+/// Where an object may be looked for: in one unit, or in all plain files and described units.
 type Area = Option<usize>;
 /// Area, namespace (absent for any), kind in lower case, and name.
 type DefinitionKey = (Area, Option<Name>, Name, Name);
@@ -47,7 +47,14 @@ fn position(document: &Document) -> (&Path, Option<u64>) {
 impl<'a> Definitions<'a> {
     pub fn new(units: &'a [DeployUnit], default_namespace: Option<&'a str>) -> Self {
         let (mut by_name, mut anywhere) = (HashMap::<_, Vec<_>>::new(), HashMap::new());
-        for (unit, DeployUnit { documents, is_rendered, .. }) in units.iter().enumerate() {
+        for (unit, DeployUnit { documents, reach, parent, .. }) in units.iter().enumerate() {
+            let areas: Vec<Area> = match reach {
+                Reach::PlainFiles => vec![None],
+                Reach::ByItself => vec![Some(unit)],
+                Reach::Described => {
+                    [None, Some(unit)].into_iter().chain(parent.map(Some)).collect()
+                }
+            };
             for document in documents.iter().filter(|document| !is_autoscaler(document)) {
                 let kind = document.kind.to_ascii_lowercase();
                 let name = filled(&document.name, document);
@@ -55,10 +62,12 @@ impl<'a> Definitions<'a> {
                     named if named.is_empty() => default_namespace.unwrap_or_default().into(),
                     named => named,
                 };
-                for namespace in [Some(namespace), None] {
-                    let key = (is_rendered.then_some(unit), namespace, kind.clone(), name.clone());
-                    let same = by_name.entry(key).or_insert_with(|| Vec::with_capacity(1));
-                    same.push(Definition { unit, document });
+                for &area in &areas {
+                    for namespace in [Some(namespace.clone()), None] {
+                        let key = (area, namespace, kind.clone(), name.clone());
+                        let same = by_name.entry(key).or_insert_with(|| Vec::with_capacity(1));
+                        same.push(Definition { unit, document });
+                    }
                 }
                 anywhere.entry((kind, name)).or_insert(unit);
             }
@@ -72,7 +81,18 @@ impl<'a> Definitions<'a> {
 
     /// Those of that kind and name, in any API group, that are equally near.
     pub fn nearest(&self, from: Definition, target: &ObjectRef) -> Vec<Definition<'a>> {
-        let area = self.units[from.unit].is_rendered.then_some(from.unit);
+        let reach = self.units[from.unit].reach;
+        let area = (reach != Reach::PlainFiles).then_some(from.unit);
+        let own = self.nearest_in(area, from, target);
+        if own.is_empty() && reach == Reach::Described && self.release_in(from.unit).is_none() {
+            // Of several, each may be for a cluster of its own.
+            let others = self.nearest_in(None, from, target);
+            return if others.len() == 1 { others } else { own };
+        }
+        own
+    }
+
+    fn nearest_in(&self, area: Area, from: Definition, target: &ObjectRef) -> Vec<Definition<'a>> {
         let own = filled(&from.document.namespace, from.document);
         let namespaces = match (own.is_empty(), self.default_namespace) {
             (true, None) => vec![Some(own), None],
@@ -100,14 +120,20 @@ impl<'a> Definitions<'a> {
         nearest.map(|(_, one)| one).collect()
     }
 
+    pub fn unit(&self, place: usize) -> &'a DeployUnit {
+        &self.units[place]
+    }
+
     pub fn release_in(&self, unit: usize) -> Option<String> {
-        self.releases[unit].map(|release| format!("{} {}", release.kind, release.name))
+        let release = self.releases[unit].map(|one| format!("{} {}", one.kind, one.name));
+        self.units[unit].absent_part.clone().or(release)
     }
 
     /// Another unit that defines it.
     pub fn elsewhere(&self, from: Definition, target: &ObjectRef) -> Option<&'a str> {
         let unit = *self.anywhere.get(&(target.kind.to_ascii_lowercase(), target.name.clone()))?;
-        let is_out_of_reach = self.units[unit].is_rendered || self.units[from.unit].is_rendered;
+        let is_out_of_reach =
+            [unit, from.unit].iter().any(|&one| self.units[one].reach != Reach::PlainFiles);
         (unit != from.unit && is_out_of_reach).then_some(&self.units[unit].name)
     }
 }

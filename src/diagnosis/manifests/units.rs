@@ -41,7 +41,7 @@ pub fn of_plain_files(documents: Vec<Document>) -> Vec<DeployUnit> {
             Some(folder) if !folder.is_empty() => folder.into_owned(),
             _ => ".".to_owned(),
         };
-        DeployUnit { name, documents, is_rendered: false }
+        DeployUnit { name, documents, ..DeployUnit::default() }
     };
     by_folder.into_values().map(unit).collect()
 }

@@ -9,7 +9,8 @@ use crate::model::annotations::PREFIX;
 use crate::model::document::pointer_step;
 
 /// The fields that the checks read as whole numbers.
-const COUNTS: [&str; 10] = [
+const COUNTS: [&str; 11] = [
+    "idleReplicaCount",
     "replicas",
     "minReplicas",
     "maxReplicas",
@@ -64,6 +65,25 @@ pub fn resolve(
     let mut resolver = Resolver { parameters, path: Vec::new(), unknown: Vec::new() };
     resolver.visit(object);
     resolver.unknown
+}
+
+/// The same for a workload's count, whatever its field is called. Returns it if it is unknown.
+pub fn resolve_count(
+    count: Option<&mut Value>,
+    parameters: Option<&HashMap<String, String>>,
+) -> Option<String> {
+    let count = count?;
+    let text = substitute(count.as_str().filter(|text| is_variable(text))?, parameters);
+    let number = text.trim().parse::<i32>().ok();
+    *count = number.unwrap_or(1).into();
+    number.is_none().then_some(text)
+}
+
+/// A metric of which no check has anything to say.
+pub fn unknown_metric() -> Value {
+    let target = serde_json::json!({"type": "AverageValue", "averageValue": 1});
+    let source = serde_json::json!({"metric": {"name": "unknown"}, "target": target});
+    serde_json::json!({"type": "External", "external": source})
 }
 
 struct Resolver<'a> {
@@ -132,10 +152,7 @@ impl Resolver<'_> {
         {
             match key {
                 "selectPolicy" | "behavior" => Value::Null,
-                "metrics" => serde_json::json!([{"type": "External", "external": {
-                    "metric": {"name": "unknown"},
-                    "target": {"type": "AverageValue", "averageValue": 1},
-                }}]),
+                "metrics" => serde_json::json!([unknown_metric()]),
                 "resources" => serde_json::json!({"requests": {"cpu": 1, "memory": 1}}),
                 _ => serde_json::json!({"cpu": 1, "memory": 1}),
             }

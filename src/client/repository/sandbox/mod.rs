@@ -8,11 +8,11 @@ mod linux;
 #[cfg(unix)]
 mod process_group;
 
-use std::env;
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::process::{Output, Stdio};
 use std::time::Duration;
+use std::{env, fmt};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use tempfile::TempDir;
@@ -45,6 +45,16 @@ pub struct Rendering {
     pub timeout: Duration,
 }
 
+/// A run of this command passed a limit.
+#[derive(Debug)]
+pub struct Stopped(String);
+
+impl fmt::Display for Stopped {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "{} was stopped", self.0)
+    }
+}
+
 pub struct Sandbox {
     rendering: Rendering,
     /// Where the tools run. In the repository, a version manager would obey its `.tool-versions`.
@@ -69,6 +79,11 @@ impl Sandbox {
         #[cfg(unix)]
         process_group::end_all_on_signal(folder.path().to_owned())?;
         Ok(Self { rendering, path: env::join_paths(path)?, folder })
+    }
+
+    /// For the files of one run.
+    pub fn scratch(&self) -> io::Result<TempDir> {
+        tempfile::tempdir_in(&self.folder)
     }
 
     pub fn allows_remote(&self) -> bool {
@@ -99,7 +114,11 @@ impl Sandbox {
         let finished = async {
             let (stdout, stderr) =
                 tokio::try_join!(read(stdout, MAX_FILE_BYTES), read(stderr, MAX_COMPLAINT_BYTES))?;
-            Ok(Output { status: child.wait().await?, stdout, stderr })
+            let status = child.wait().await?;
+            let said = String::from_utf8_lossy(&stderr);
+            let is_spent = ["runtime: out of memory", "runtime: cannot allocate memory"];
+            ensure!(!is_spent.iter().any(|words| said.contains(words)), "it ran out of memory");
+            Ok(Output { status, stdout, stderr })
         };
         let timeout = self.rendering.timeout;
         let output = tokio::time::timeout(timeout, finished).await.unwrap_or_else(|_| {
@@ -110,7 +129,7 @@ impl Sandbox {
         drop(group);
         // This fails only for a child that has ended.
         let _ = child.kill().await;
-        output.map(Some).with_context(|| format!("{program} {verb} was stopped"))
+        output.map(Some).with_context(|| Stopped(format!("{program} {verb}")))
     }
 
     fn spawn(&self, command: &mut Command) -> io::Result<Child> {
