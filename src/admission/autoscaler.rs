@@ -2,13 +2,14 @@
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
+use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::review::{Objects, Request, Review};
 use super::{Answer, Guard, remedy, switches};
 use crate::index;
 use crate::model::protocol::{GuardStatus, PROBE};
-use crate::model::{Autoscaler, AutoscalerKind, Kind};
+use crate::model::{Autoscaler, AutoscalerKind, Kind, Mode};
 use crate::policy::{Facts, Freshness, Reason, departure};
 use crate::text;
 
@@ -16,6 +17,7 @@ use crate::text;
 /// two of the largest that etcd stores.
 const MAX_REVIEW_BYTES: usize = 4 << 20;
 const MAX_WARNINGS: usize = 8;
+const TRANSFER: &str = "scaledobject.keda.sh/transfer-hpa-ownership";
 
 impl Guard {
     pub(super) fn advise(
@@ -50,7 +52,14 @@ impl Guard {
         let mut warnings = Vec::new();
         // KEDA only copies its ScaledObject's settings, whose change is what gets recorded.
         if !facts.autoscalers.gives_way(subject) {
-            let switched = switches::of_autoscaler(request, old.as_ref(), new.as_ref(), now);
+            // What was on an HPA while it was KEDA's takes effect only now.
+            let old = old.as_ref().filter(|old| !facts.autoscalers.gives_way(old));
+            if let (Some(old), Some(new)) = (old, &new)
+                && facts.mode(&self.settings) == Mode::Enforce
+            {
+                warnings.extend(switches::range_warning(old, new, now));
+            }
+            let switched = switches::of_autoscaler(request, old, new.as_ref(), now);
             for switch in switched {
                 warnings.extend(switch.warning());
                 answer
@@ -59,7 +68,7 @@ impl Guard {
             }
         }
         match &new {
-            Some(new) => warnings.extend(clashes(new, &facts)),
+            Some(new) => warnings.extend(clashes(new, adopted_hpa(request).as_deref(), &facts)),
             None => warnings.extend(departure::stranded_by(subject, &facts, now).map(|ask| {
                 format!("nothing sets the count now, but {}", remedy(ask, &subject.workload()))
             })),
@@ -86,11 +95,38 @@ impl Guard {
     }
 }
 
-fn clashes(new: &Autoscaler, facts: &Facts) -> Vec<String> {
+/// The HPA that KEDA will take over for this ScaledObject, in place of making another.
+fn adopted_hpa(request: &Request) -> Option<String> {
+    let object = request.object.as_ref()?;
+    object.metadata.annotation(TRANSFER).filter(|value| &**value == "true")?;
+    let spec: AdoptingSpec = serde_json::from_str(object.spec?.get()).ok()?;
+    Some(spec.advanced.horizontal_pod_autoscaler_config.name)
+}
+
+#[derive(Deserialize)]
+struct AdoptingSpec {
+    advanced: Advanced,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Advanced {
+    horizontal_pod_autoscaler_config: Named,
+}
+
+#[derive(Deserialize)]
+struct Named {
+    name: String,
+}
+
+fn clashes(new: &Autoscaler, adopted: Option<&str>, facts: &Facts) -> Vec<String> {
     let target = &new.target;
     let is_another = |other: &&Autoscaler| {
-        let is_same =
-            if other.kind == new.kind { other.name == new.name } else { other.keda && new.keda };
+        let is_same = if other.kind == new.kind {
+            other.name == new.name
+        } else {
+            new.keda && (other.keda || adopted == Some(&other.name))
+        };
         !is_same && facts.freshness != Freshness::Expired
     };
     let clash = |other: &Autoscaler| {

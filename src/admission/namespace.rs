@@ -4,8 +4,8 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 
 use super::review::{Objects, Request, Review};
-use super::switches::mode_change;
 use super::{Answer, Guard};
+use crate::model::ledger::Setting;
 use crate::model::{Action, Mode, NamespaceObject, Record};
 use crate::policy::Reason;
 
@@ -29,29 +29,19 @@ impl Guard {
             ),
             Ok(_) => {}
         }
-        // A namespace that is being created has nothing to switch, and nowhere to keep a record.
-        let Some(old) = objects.old_object else {
-            return Ok(answer);
-        };
-
+        let old = objects.old_object.unwrap_or_default();
         let mode_of =
             |namespace: &NamespaceObject| namespace.mode().ok().flatten().filter(|_| is_read);
         let (name, mode) = (new.name(), mode_of(&new));
         let subject = format!("namespace {name}");
-        let mut changes = Vec::new();
-        if mode != mode_of(&old) {
-            changes.push(mode_change(&subject, mode));
-        }
-        match (old.is_ignored(), new.is_ignored()) {
-            (false, true) => {
-                changes.push(("ignore-set", format!("took {subject} out of the guard's care")));
-            }
-            (true, false) => {
-                changes.push(("ignore-removed", format!("put {subject} back in the guard's care")));
-            }
-            _ => {}
-        }
-        for (reason, message) in changes {
+        let values = |namespace: &NamespaceObject| {
+            [mode_of(namespace).map(Mode::as_str), namespace.is_ignored().then_some("true")]
+        };
+        let settings = [Setting::Mode, Setting::Ignore].into_iter();
+        let changes = settings.zip(values(&old)).zip(values(&new));
+        for ((setting, _), value) in changes.filter(|((_, before), after)| before != after) {
+            let (reason, message) =
+                (setting.reason(value.is_some()), setting.describe(&subject, value));
             let record = Record {
                 namespace: name.to_owned(),
                 api_version: "v1".to_owned(),

@@ -1,11 +1,14 @@
-//! The changes that switch the guard off or on: a freeze, its end, and a mode.
+//! The changes that switch the guard off or on: a freeze, its end, and the other settings.
 
 use jiff::Timestamp;
+use strum::VariantArray;
 
 use super::review::Request;
 use crate::model::annotations::Freeze;
-use crate::model::{Action, Autoscaler, Mode, Record};
+use crate::model::ledger::Setting;
+use crate::model::{Action, Autoscaler, Record};
 use crate::policy::{Facts, Settings};
+use crate::text;
 
 /// The field managers by which a person ends a freeze on purpose. Any other removes it in passing.
 const DELIBERATE: [&str; 4] =
@@ -37,7 +40,7 @@ pub fn of_autoscaler<'a>(
             stays && request.field_manager().is_some_and(|by| DELIBERATE.contains(&by));
         let (reason, verb) =
             if is_deliberate { ("freeze-ended", "ended") } else { (WIPED, "wiped") };
-        let message = format!("{verb} the freeze at {} of {}", freeze.replicas, old.label());
+        let message = format!("{verb} the {} of {}", noun(freeze), old.label());
         let count = Some(freeze.replicas);
         switches.push(Switch { autoscaler: old, action: Action::Unfrozen, reason, count, message });
     }
@@ -47,27 +50,53 @@ pub fn of_autoscaler<'a>(
         let (count, message) = (Some(freeze.replicas), describe(new, freeze));
         switches.push(Switch { autoscaler: new, action: Action::Frozen, reason, count, message });
     }
-    let old_mode = old.and_then(|old| old.overrides.mode);
-    if let Some(new) = new.filter(|new| new.overrides.mode != old_mode) {
-        let (reason, message) = mode_change(&new.label(), new.overrides.mode);
-        let action = Action::ModeChanged;
-        switches.push(Switch { autoscaler: new, action, reason, count: None, message });
+    for &setting in Setting::VARIANTS {
+        // For the workload that it is now aimed at, each of its settings is new.
+        let before = old.filter(|_| stays).and_then(|old| setting.value_on(old));
+        if let Some(new) = new.filter(|new| setting.value_on(new) != before) {
+            let value = setting.value_on(new);
+            let (reason, message) =
+                (setting.reason(value.is_some()), setting.describe(&new.label(), value));
+            let action = Action::ModeChanged;
+            switches.push(Switch { autoscaler: new, action, reason, count: None, message });
+        }
     }
     switches
+}
+
+/// For whoever changes an autoscaler's range, and expects the count to follow.
+pub fn range_warning(old: &Autoscaler, new: &Autoscaler, now: Timestamp) -> Option<String> {
+    let freeze =
+        new.overrides.freeze_at(now).filter(|_| (old.min, old.max) != (new.min, new.max))?;
+    let object = text::object(&new.kind.noun().to_ascii_lowercase(), &new.name);
+    let (namespace, object) = (text::shell_word(&new.namespace), text::shell_word(&object));
+    let (effect, flag) = if freeze.is_floor {
+        ("cannot take the count below that", "--at-least")
+    } else {
+        ("has no effect", "--replicas")
+    };
+    Some(format!(
+        "{} has a {}, so the range {}..{} {effect} until it ends; to change it now, run \
+         hpa-guard freeze -n {namespace} {object} {flag} N",
+        new.label(),
+        noun(freeze),
+        new.min,
+        new.max
+    ))
 }
 
 fn describe(autoscaler: &Autoscaler, freeze: &Freeze) -> String {
     let until = freeze.until.map(|until| format!(" until {until:.0}")).unwrap_or_default();
     let reason = freeze.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-    format!("froze {} at {}{until}{reason}", autoscaler.label(), freeze.replicas)
+    let (label, count) = (autoscaler.label(), freeze.replicas);
+    if freeze.is_floor {
+        return format!("set a floor at {count} on {label}{until}{reason}");
+    }
+    format!("froze {label} at {count}{until}{reason}")
 }
 
-/// The reason and the message.
-pub fn mode_change(subject: &str, mode: Option<Mode>) -> (&'static str, String) {
-    match mode {
-        Some(mode) => ("mode-set", format!("set the mode of {subject} to {}", mode.as_str())),
-        None => ("mode-removed", format!("removed the mode of {subject}")),
-    }
+fn noun(freeze: &Freeze) -> String {
+    format!("{} at {}", if freeze.is_floor { "floor" } else { "freeze" }, freeze.replicas)
 }
 
 impl Switch<'_> {

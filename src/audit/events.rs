@@ -6,8 +6,6 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use futures::future::BoxFuture;
 use k8s_openapi::api::core::v1::{Event, EventSource, ObjectReference};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::api::PostParams;
@@ -18,7 +16,7 @@ use parking_lot::Mutex;
 use serde::Deserialize;
 use tracing::debug;
 
-use super::outbox::{Destination, Key};
+use super::outbox::{Destination, Key, Writing};
 use super::{read, unique_name};
 use crate::model::{Action, Kind, Ledger, Mode, Record, Via, WorkloadRef, group_of};
 use crate::{api, text};
@@ -98,9 +96,9 @@ impl Destination for Events {
         [group_of(api_version), kind, name, uid, type_and_reason(record).1]
     }
 
-    fn write<'a>(&'a self, batch: &'a Ledger, sequence: u64) -> BoxFuture<'a, Result<()>> {
+    fn write<'a>(&'a self, batch: &'a Ledger, sequence: u64) -> Writing<'a> {
         Box::pin(async move {
-            let record = batch.latest().context("the batch is empty")?;
+            let Some(record) = batch.latest() else { return Ok(()) };
             let api: Api<Event> = Api::namespaced(self.client.clone(), &record.namespace);
             let uid = self.uid_of(record).await;
             let identity = format!("{}/{uid}/{}", self.key(record).join("/"), self.replica);

@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use futures::future::BoxFuture;
 use jiff::Timestamp;
 use kube::api::{DeleteParams, PostParams, Preconditions};
 use kube::{Client, ResourceExt};
 use tracing::{info, warn};
 
-use super::outbox::{Destination, Key};
+use super::outbox::{Destination, Key, Writing};
 use super::read;
 use super::resource::{self, Cursor, ReplicaAudit};
 use crate::api;
@@ -31,9 +30,9 @@ impl Destination for Ledgers {
         [group_of(&record.api_version), &record.kind, &record.name, "", ""]
     }
 
-    fn write<'a>(&'a self, batch: &'a Ledger, sequence: u64) -> BoxFuture<'a, Result<()>> {
+    fn write<'a>(&'a self, batch: &'a Ledger, sequence: u64) -> Writing<'a> {
         Box::pin(async move {
-            let record = batch.latest().context("the batch is empty")?;
+            let Some(record) = batch.latest() else { return Ok(()) };
             let api = api::scoped::<ReplicaAudit>(&self.client, Some(&record.namespace));
             let name = ReplicaAudit::name_for(&record.workload());
 

@@ -1,6 +1,7 @@
 //! The places where a record goes.
 
 mod events;
+mod failure;
 #[cfg(test)]
 pub mod generated;
 mod ledgers;

@@ -1,6 +1,5 @@
 //! Reads objects that a tenant can enlarge, in memory that does not grow with them.
 
-use anyhow::Result;
 use futures::AsyncReadExt;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use kube::api::GetParams;
@@ -11,6 +10,7 @@ use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 use tokio::sync::Mutex;
 
+use super::failure::{Cause, Failure};
 use super::words;
 
 /// More than any entry that the guard writes, even with every character escaped.
@@ -30,18 +30,29 @@ pub fn no_managed_fields() -> Vec<ManagedFieldsEntry> {
 pub async fn object<T: DeserializeOwned, K: Resource + Clone>(
     api: &Api<K>,
     name: &str,
-) -> Result<Option<T>> {
-    let request = Request::new(api.resource_url()).get(name, &GetParams::default())?;
+) -> Result<Option<T>, Failure> {
+    // An autoscaler may give its target any name, kind and version, and kube escapes none.
+    if !api.resource_url().split('/').chain([name]).all(is_path_segment) {
+        return Err(Failure::because(Cause::Hopeless, format!("no object can be named {name}")));
+    }
+    let request = Request::new(api.resource_url()).get(name, &GetParams::default());
+    let request = request.map_err(kube::Error::BuildRequest)?;
     let mut body = match api.clone().into_client().request_stream(request).await {
         Err(kube::Error::Api(status)) if status.is_not_found() => return Ok(None),
         body => Box::pin(body?),
     };
-    let mut json = Vec::new();
-    let read = (&mut body).take(USUAL_OBJECT_BYTES).read_to_end(&mut json).await?;
+    let (mut json, cut_short) = (Vec::new(), |error| Failure::new(Cause::Outage, error));
+    let read =
+        (&mut body).take(USUAL_OBJECT_BYTES).read_to_end(&mut json).await.map_err(cut_short)?;
     let _alone =
         if read as u64 == USUAL_OBJECT_BYTES { Some(LARGE_OBJECT.lock().await) } else { None };
-    body.read_to_end(&mut json).await?;
-    Ok(Some(serde_json::from_slice(&json)?))
+    body.read_to_end(&mut json).await.map_err(cut_short)?;
+    Ok(Some(serde_json::from_slice(&json).map_err(kube::Error::SerdeError)?))
+}
+
+fn is_path_segment(text: &str) -> bool {
+    !text.starts_with('.')
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._:".contains(&byte))
 }
 
 /// A value, unless it is too large or makes no sense.

@@ -8,8 +8,8 @@ use clap::{Args, ValueEnum};
 use super::choice::one_of;
 use super::output::{self, Format, Page};
 use super::{FAILED, connection, pull_request, repository};
-use crate::client::doctor;
 use crate::client::inspect::ClusterReader;
+use crate::client::{doctor, status};
 use crate::diagnosis::Severity;
 use crate::diagnosis::report::Report;
 
@@ -23,6 +23,9 @@ pub struct Options {
     /// Check only the autoscalers with these labels, such as team=shop,tier!=batch
     #[arg(short = 'l', long, conflicts_with = "filename")]
     selector: Option<String>,
+    /// List what would change if the guard were uninstalled, in every namespace unless -n is given
+    #[arg(long, conflicts_with = "filename")]
+    before_uninstall: bool,
     #[command(flatten)]
     files: repository::Options,
     /// The lowest severity that makes the exit status 1
@@ -45,7 +48,12 @@ enum FindingsFormat {
 impl Options {
     pub async fn run(&self, connection: &connection::Options) -> Result<ExitCode> {
         let progress = &output::progress;
-        let report = if self.files.is_empty() {
+        let report = if self.before_uninstall {
+            let client = &connection.client().await?;
+            let namespace = connection.namespace.as_deref().filter(|_| !self.all_namespaces);
+            let reader = ClusterReader { client, namespace, progress };
+            status::before_uninstall(&reader, self.selector.as_deref()).await?
+        } else if self.files.is_empty() {
             let client = &connection.client().await?;
             let namespace = (!self.all_namespaces).then(|| client.default_namespace());
             let reader = ClusterReader { client, namespace, progress };

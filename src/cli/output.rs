@@ -9,6 +9,7 @@ use clap::ValueEnum;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::table;
 use crate::api;
 use crate::diagnosis::{Finding, Severity};
 use crate::text::{self, plain};
@@ -40,6 +41,29 @@ impl Format {
             Self::Table | Self::Wide => return for_people(&mut self.page()),
         };
         Ok(io::stdout().write_all(text.as_bytes())?)
+    }
+}
+
+/// For rows, which also make sense as CSV.
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum RowFormat {
+    Table,
+    Wide,
+    Json,
+    Yaml,
+    Csv,
+}
+
+impl RowFormat {
+    /// Absent for CSV.
+    pub fn shared(self) -> Option<Format> {
+        match self {
+            Self::Table => Some(Format::Table),
+            Self::Wide => Some(Format::Wide),
+            Self::Json => Some(Format::Json),
+            Self::Yaml => Some(Format::Yaml),
+            Self::Csv => None,
+        }
     }
 }
 
@@ -137,8 +161,14 @@ impl Page {
             format_args!(": {}{namespace}{source}", finding.object),
         )?;
         self.line(format_args!("  {}", finding.message))?;
-        self.line(format_args!("  fix: {}", finding.fix))
+        // Each alternative has a line of its own.
+        self.write(&format!("  fix: {}\n", plain(&finding.fix).replace("  # or", "\n       # or")))
     }
+}
+
+/// A CSV file's first row, unless it is to have none.
+pub fn csv_header(names: &str, options: table::Options) -> Option<Vec<String>> {
+    (!options.no_headers).then(|| names.split(',').map(String::from).collect())
 }
 
 pub fn csv(rows: impl IntoIterator<Item = Vec<String>>) -> Result<()> {

@@ -80,6 +80,11 @@ impl Cell {
         Self::either(user, short_user(user))
     }
 
+    /// For CSV.
+    pub fn whole_row(row: Vec<Self>) -> Vec<String> {
+        row.into_iter().map(|cell| cell.whole).collect()
+    }
+
     fn into_text(self, is_short: bool) -> String {
         let text = self.short.filter(|_| is_short).unwrap_or(self.whole);
         if text.is_empty() { "-".to_owned() } else { plain(&text).into_owned() }

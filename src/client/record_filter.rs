@@ -6,12 +6,15 @@ use super::object_name::ObjectName;
 use crate::diagnosis::writers::WriterTotals;
 use crate::model::{Ledger, Record, Run, WorkloadRef, group_of};
 
+/// Stands for the attempts that were held or refused.
+pub const REJECTED: &str = "rejected";
+
 /// What is absent or empty lets everything through.
 pub struct Filter {
     pub namespace: Option<String>,
     pub target: Option<ObjectName>,
     pub user: Option<String>,
-    /// As `Record::outcome` gives them.
+    /// As `Record::outcome` gives them, or `REJECTED`.
     pub outcomes: Vec<String>,
     pub reasons: Vec<String>,
     pub since: Option<Timestamp>,
@@ -33,7 +36,8 @@ impl Filter {
         self.wants_workload(record)
             && self.wants_user(&record.user)
             && self.wants_time(*first_seen, *last_seen)
-            && is_among(&self.outcomes, record.outcome())
+            && (is_among(&self.outcomes, record.outcome())
+                || (record.was_rejected() && is_among(&self.outcomes, REJECTED)))
             && is_among(&self.reasons, &record.reason)
     }
 

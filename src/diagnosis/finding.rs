@@ -69,6 +69,11 @@ pub enum Code {
     GuardSkipsNamespace,
     GuardNotEnforcing,
     GuardStale,
+    FreezeWouldEnd,
+    StaysAtZero,
+    StillAsks,
+    UnownedCount,
+    MayStillAsk,
     NotChecked,
 }
 

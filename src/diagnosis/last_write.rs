@@ -7,10 +7,10 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::model::{Action, Autoscaler, Record, Run, Via};
+use crate::model::{Action, Autoscaler, Record, Run, Tool, Via};
 
-/// The field managers under which platforms run the HPA controller.
-const HPA_MANAGERS: [&str; 3] = ["kube-controller-manager", "k3s", "vpa-recommender"];
+/// The owner that `doctor --before-uninstall` offers for a count, until the HPA next scales.
+pub const HANDOVER: &str = "handover-to-hpa";
 
 /// An entry of `metadata.managedFields`.
 #[derive(Debug, Default, Deserialize)]
@@ -19,18 +19,21 @@ pub struct ManagedFields {
     manager: String,
     operation: String,
     subresource: String,
+    time: Option<Timestamp>,
     /// Most of an object's size, so it is searched and not built.
     fields_v1: Option<Box<RawValue>>,
 }
 
 /// A field manager that has written part of a workload's spec.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SpecWriter {
     pub manager: String,
     /// By server-side apply.
     pub applies: bool,
     pub through_scale: bool,
     pub owns_count: bool,
+    /// Of its last write that changed anything, to the second.
+    pub time: Option<Timestamp>,
 }
 
 /// The JSON at the end of a path of keys.
@@ -52,13 +55,15 @@ impl SpecWriter {
                 applies: entry.operation == "Apply",
                 through_scale: entry.subresource == "scale",
                 owns_count: descend(spec, rest).is_some(),
+                time: entry.time,
             })
         };
         entries.iter().filter_map(read).collect()
     }
 
-    fn is_hpa_controller(&self) -> bool {
-        self.through_scale && HPA_MANAGERS.contains(&self.manager.as_str())
+    pub fn owns_for_the_hpa(&self) -> bool {
+        self.through_scale
+            && (Tool::of(&self.manager) == Tool::HpaController || self.manager == HANDOVER)
     }
 }
 
@@ -109,7 +114,7 @@ impl LastWrite {
             return Some(Self::Record { user, field_manager, time });
         }
         // A scale write to a count that nobody owns leaves no trace in the workload.
-        let is_hpas = owner.map_or(hpa.desired == replicas, SpecWriter::is_hpa_controller);
+        let is_hpas = owner.map_or(hpa.desired == replicas, SpecWriter::owns_for_the_hpa);
         match last_scale.filter(|_| is_hpas) {
             Some(time) => Some(Self::Hpa { name: hpa.name.to_string(), time }),
             None => owner.map(|owner| Self::FieldManager { field_manager: owner.manager.clone() }),

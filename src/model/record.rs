@@ -201,11 +201,18 @@ impl Record {
             && self.writer() == other.writer()
             && self.reason == other.reason
             && self.hpas == other.hpas
+            // Only the message has a setting's value.
+            && (self.write != Via::Setting || self.message == other.message)
     }
 
     /// Whether it counts against its writer. An owner's refusal of the guard's own write does not.
     pub fn is_attempt(&self) -> bool {
         self.action.is_attempt() && self.write != Via::Owner
+    }
+
+    /// Whether the write did not get its count, by being held or by being refused.
+    pub fn was_rejected(&self) -> bool {
+        self.is_attempt() && self.action != Action::Passed && self.mode != Mode::Audit
     }
 
     /// The action, which in mode `audit` is only what would have happened.

@@ -2,10 +2,70 @@
 
 use jiff::Timestamp;
 
+use super::annotations::{MODE, PREFIX, SCALE_WRITES, TRUSTED_USERS};
 use super::{Action, Autoscaler, Mode, Record, Via};
 use crate::text;
 
 const MAX_MESSAGE_BYTES: usize = 600;
+
+/// An annotation or a label that can make the guard let more through. A change to any is recorded
+/// as `mode-changed`, an action that every release reads.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::VariantArray)]
+pub enum Setting {
+    Mode,
+    Ignore,
+    TrustedUsers,
+    ScaleWrites,
+}
+
+impl Setting {
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Mode => MODE,
+            Self::Ignore => "hpa-guard.io/ignore",
+            Self::TrustedUsers => TRUSTED_USERS,
+            Self::ScaleWrites => SCALE_WRITES,
+        }
+    }
+
+    /// The reason in the record of its being set, or removed.
+    pub fn reason(self, is_set: bool) -> &'static str {
+        let [removed, set] = match self {
+            Self::Mode => ["mode-removed", "mode-set"],
+            Self::Ignore => ["ignore-removed", "ignore-set"],
+            Self::TrustedUsers => ["trusted-users-removed", "trusted-users-set"],
+            Self::ScaleWrites => ["scale-writes-removed", "scale-writes-set"],
+        };
+        if is_set { set } else { removed }
+    }
+
+    /// The message in that record.
+    pub fn describe(self, subject: &str, value: Option<&str>) -> String {
+        let name = self.key().trim_start_matches(PREFIX);
+        match (self, value) {
+            (Self::Ignore, Some(_)) => format!("took {subject} out of the guard's care"),
+            (Self::Ignore, None) => format!("put {subject} back in the guard's care"),
+            (_, Some(value)) => format!("set the {name} of {subject} to {value}"),
+            (_, None) => format!("removed the {name} of {subject}"),
+        }
+    }
+
+    pub fn is_changed_by(self, record: &Record) -> bool {
+        record.action == Action::ModeChanged
+            && [true, false].into_iter().any(|is_set| record.reason == self.reason(is_set))
+    }
+
+    /// As a record and `status` give it. An autoscaler cannot be ignored.
+    pub fn value_on(self, autoscaler: &Autoscaler) -> Option<&str> {
+        let overrides = &autoscaler.overrides;
+        match self {
+            Self::Mode => overrides.mode.map(Mode::as_str),
+            Self::Ignore => None,
+            Self::TrustedUsers => Some(&*overrides.trusted_users).filter(|users| !users.is_empty()),
+            Self::ScaleWrites => overrides.scale_writes.map(Into::into),
+        }
+    }
+}
 
 impl Record {
     /// A record of a setting, which names no object and no user yet.

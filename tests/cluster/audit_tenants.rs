@@ -163,3 +163,24 @@ async fn a_malformed_or_large_replica_audit_breaks_nothing() -> Result<()> {
     assert!(peak()? < limit, "pruning took {} bytes of {limit}", peak()?);
     Ok(())
 }
+
+#[tokio::test]
+async fn records_of_a_target_that_no_object_can_be_are_dropped_and_logged() -> Result<()> {
+    let lab = start().await?;
+    let targets = ["deploy/web", "my web", "web?x", "web#x", "../web"];
+    for (number, target) in targets.into_iter().enumerate() {
+        let autoscaler = hpa(&format!("odd-{number}"), &deployment(target, 1), 1, 9);
+        // The API server refuses some of these, but only after it has asked the guard.
+        let _ = lab.api.create(&autoscaler.with_annotation("hpa-guard.io/mode", "audit")).await;
+    }
+    let guard = lab.guard();
+    eventually("each is dropped by both destinations", async || {
+        let dropped = guard.metric("hpa_guard_audit_records_dropped_total", "").await?;
+        ensure!(dropped.to_string() == (2 * targets.len()).to_string(), "{dropped}");
+        Ok(guard.log().contains("no object can be named deployment-deploy/web"))
+    })
+    .await?;
+    assert_eq!(guard.metric("hpa_guard_audit_records_queued", "").await?.to_string(), "0");
+    assert_eq!(column(&guard.records().into(), "name"), targets);
+    Ok(())
+}

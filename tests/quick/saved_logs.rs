@@ -92,7 +92,8 @@ fn filters_select_records() -> Result<()> {
 fn the_summary_ranks_writers_and_says_what_to_do() -> Result<()> {
     let summary = offline("audit -f - --summary -o json", LOG)?.ok()?.json()?;
     assert_eq!(column(&summary, "fieldManager"), ["backstage-controller", "kubectl"]);
-    assert_eq!([&summary[0]["podsAtStake"], &summary[0]["mostPodsAtOnce"]], [4, 2]);
+    assert_eq!([&summary[0]["podsAtStake"], &summary[0]["mostPodsAtOnce"]], [2, 2]);
+    assert_eq!(summary[0]["namespaces"], json!(["shop"]));
     assert_has(
         summary.to_string(),
         &["operator's custom resource", "lowered the count of data/statefulset/db through /scale"],
@@ -197,6 +198,25 @@ fn action_and_reason_select_records() -> Result<()> {
         offline("audit -f - --action kept", LOG)?.stderr,
         &["possible values", "would-be-held"],
     );
+    Ok(())
+}
+
+#[test]
+fn rejected_is_held_and_refused_alike() -> Result<()> {
+    let log = partly_enforced() + &LOG.lines().last().unwrap().replace("\"passed\"", "\"refused\"");
+    let runs = offline("audit -f - -o json --action rejected", log)?.ok()?.json()?;
+    assert_eq!(column(&runs, "action"), ["held", "refused"]);
+    assert_eq!(column(&runs, "mode"), ["enforce"; 2]);
+    Ok(())
+}
+
+#[test]
+fn a_change_of_mode_shows_the_new_mode() -> Result<()> {
+    let record: Value = serde_json::from_str(LOG.lines().next().unwrap())?;
+    let change =
+        json!({"action": "mode-changed", "write": "setting", "reason": "mode-set", "mode": "off"});
+    let shown = offline("audit -f -", record.with(change).to_string())?.ok()?.stdout;
+    assert_has(shown, &[" off ", "mode-changed"]);
     Ok(())
 }
 

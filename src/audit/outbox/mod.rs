@@ -8,18 +8,19 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use futures::future::BoxFuture;
-use kube::core::Status;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use tracing::warn;
 
-use crate::api;
+use super::failure::{Cause, Failure};
 use crate::model::{Ledger, Record, Run};
 use crate::telemetry::metrics::Delivery;
+use crate::{api, text};
 
 /// The first record for an object goes out at once, and later ones this far apart.
 const PACE: Duration = Duration::from_secs(5);
@@ -33,14 +34,18 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(5);
 const RETRY_PAUSE: Duration = Duration::from_secs(1);
 /// An API server that has just started says 403 or 404 until its caches fill.
 const MAX_REJECTIONS: u32 = 10;
+/// An outage is waited out however long it lasts, so one that outlasts this many tries is logged.
+const QUIET_TRIES: u32 = 30;
 
 pub trait Destination: Send + Sync + 'static {
     /// Records of one namespace with the same key go to the same object.
     fn key<'a>(&self, record: &'a Record) -> Key<'a>;
 
     /// Must do nothing if this `sequence` is already stored, since a write can succeed unheard.
-    fn write<'a>(&'a self, batch: &'a Ledger, sequence: u64) -> BoxFuture<'a, Result<()>>;
+    fn write<'a>(&'a self, batch: &'a Ledger, sequence: u64) -> Writing<'a>;
 }
+
+pub type Writing<'a> = BoxFuture<'a, Result<(), Failure>>;
 
 /// In parts, so that a review allocates nothing to find its batch.
 pub type Key<'a> = [&'a str; 5];
@@ -144,7 +149,7 @@ impl Outbox {
         self.tasks.close();
         if timeout(deadline, self.tasks.wait()).await.is_err() {
             for (namespace, lane) in &self.queue.lock().lanes {
-                self.meter.drop_records(namespace, lane.records, "the replica is stopping");
+                self.meter.drop_records(namespace, lane.records, "the guard pod is stopping");
             }
         }
     }
@@ -189,22 +194,25 @@ impl Outbox {
 
     async fn deliver(&self, batch: &Ledger, lane: &Semaphore) -> Result<()> {
         let sequence = self.sequence.fetch_add(1, Ordering::Relaxed);
-        let mut rejections = 0;
+        let (mut rejections, mut outages) = (0, 0_u32);
+        let latest = batch.latest();
+        // The record of a namespace's creation is made a moment before the namespace.
+        let awaits_namespace = latest.is_some_and(|record| record.kind == "Namespace");
         loop {
             // Held through the pause, so that an outage is retried gently however much is queued.
             let _turn = lane.acquire().await?;
             let writer = self.writers.acquire().await?;
             let written = timeout(WRITE_TIMEOUT, self.destination.write(batch, sequence)).await;
-            let Err(error) = written.context("the write timed out").flatten() else {
+            let timed_out = |_| Failure::because(Cause::Outage, "the write timed out");
+            let Err(Failure { cause, error }) = written.map_err(timed_out).flatten() else {
                 return Ok(());
             };
-            match error.downcast_ref() {
-                // Another replica wrote first.
-                Some(kube::Error::Api(status)) if status.code == 409 => {
-                    sleep(Duration::from_millis(fastrand::u64(5..50))).await;
-                }
-                Some(kube::Error::Api(status)) if (400..=428).contains(&status.code) => {
-                    if is_hopeless(status) || rejections == MAX_REJECTIONS {
+            match cause {
+                Cause::Conflict => sleep(Duration::from_millis(fastrand::u64(5..50))).await,
+                Cause::Hopeless => return Err(error),
+                Cause::NoNamespace if !awaits_namespace => return Err(error),
+                Cause::Rejected | Cause::NoNamespace => {
+                    if rejections == MAX_REJECTIONS {
                         return Err(error);
                     }
                     rejections += 1;
@@ -212,25 +220,21 @@ impl Outbox {
                     drop(writer);
                     sleep(RETRY_PAUSE).await;
                 }
-                _ => sleep(RETRY_PAUSE).await,
+                Cause::Outage => {
+                    outages = outages.saturating_add(1);
+                    if outages == QUIET_TRIES {
+                        warn!(
+                            destination = self.meter.destination,
+                            namespace =
+                                latest.map(|record| text::plain(&record.namespace).into_owned()),
+                            error = api::describe(&error),
+                            "still trying to store audit records"
+                        );
+                    }
+                    sleep(RETRY_PAUSE).await;
+                }
             }
         }
-    }
-}
-
-/// Whether the same write would be turned down again.
-fn is_hopeless(status: &Status) -> bool {
-    let details = status.details.as_ref();
-    let mut causes = details.iter().flat_map(|details| &details.causes);
-    match status.code {
-        400 | 413 | 422 => true,
-        // The API server gives a full quota no cause of its own.
-        403 => {
-            causes.any(|cause| cause.reason == "NamespaceTerminating")
-                || status.message.contains("exceeded quota")
-        }
-        404 => details.is_some_and(|details| details.kind == "namespaces"),
-        _ => false,
     }
 }
 

@@ -1,3 +1,4 @@
+use kube::core::Status;
 use serde_json::json;
 
 use super::*;
@@ -16,7 +17,7 @@ impl Destination for Mock {
         [&record.user, "", "", "", ""]
     }
 
-    fn write<'a>(&'a self, batch: &'a Ledger, _: u64) -> BoxFuture<'a, Result<()>> {
+    fn write<'a>(&'a self, batch: &'a Ledger, _: u64) -> Writing<'a> {
         Box::pin(async {
             if let Some(code) = *self.failure.lock() {
                 return Err(
@@ -89,7 +90,7 @@ impl Destination for Tenants {
         [&record.name, "", "", "", ""]
     }
 
-    fn write<'a>(&'a self, batch: &'a Ledger, _: u64) -> BoxFuture<'a, Result<()>> {
+    fn write<'a>(&'a self, batch: &'a Ledger, _: u64) -> Writing<'a> {
         Box::pin(async {
             sleep(Duration::from_millis(100)).await;
             let namespace = batch.latest().unwrap().namespace.clone();
@@ -170,4 +171,15 @@ async fn nothing_is_kept_once_all_is_delivered() {
     sleep(PACE * 2).await;
     let queue = outbox.queue.lock();
     assert_eq!((queue.lanes.len(), queue.runs, outbox.meter.queued.get()), (0, 0, 0));
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_record_of_a_new_namespace_waits_a_while_for_it() {
+    let (outbox, _) = tenants(json!({"code": 404, "details": {"kind": "namespaces"}}));
+    let sample = Record::sample("a", 1, 0);
+    outbox.push(&Arc::new(Record { namespace: "bad".into(), kind: "Namespace".into(), ..sample }));
+    for (seconds, dropped) in [(5, 0), (60, 1)] {
+        sleep(Duration::from_secs(seconds)).await;
+        assert_eq!(outbox.meter.dropped.get(), dropped);
+    }
 }

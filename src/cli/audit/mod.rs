@@ -8,15 +8,15 @@ mod tests;
 use std::path::PathBuf;
 
 use anyhow::{Result, anyhow, ensure};
+use clap::Args;
 use clap::builder::PossibleValuesParser;
-use clap::{Args, ValueEnum};
 use jiff::Timestamp;
 use strum::VariantArray;
 
 use self::runs::RunPrinter;
 use super::{connection, output, table};
 use crate::client::object_name::ObjectName;
-use crate::client::record_filter::{Cut, Filter};
+use crate::client::record_filter::{Cut, Filter, REJECTED};
 use crate::client::records::{self, Records, Scope};
 use crate::client::saved_logs;
 use crate::diagnosis::writers::WriterTotals;
@@ -42,7 +42,7 @@ pub struct Options {
     /// Only this authenticated user
     #[arg(long)]
     user: Option<String>,
-    /// Only these actions
+    /// Only these actions; rejected stands for held and refused
     #[arg(long, value_delimiter = ',', value_parser = outcomes())]
     action: Vec<String>,
     /// Only these reasons, such as hpa-owns-count,frozen
@@ -61,35 +61,14 @@ pub struct Options {
     #[arg(long)]
     summary: bool,
     #[arg(short, long, default_value = "table")]
-    output: Format,
+    output: output::RowFormat,
     #[command(flatten)]
     table: table::Options,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-enum Format {
-    Table,
-    Wide,
-    Json,
-    Yaml,
-    Csv,
-}
-
-impl Format {
-    fn shared(self) -> Option<output::Format> {
-        match self {
-            Self::Table => Some(output::Format::Table),
-            Self::Wide => Some(output::Format::Wide),
-            Self::Json => Some(output::Format::Json),
-            Self::Yaml => Some(output::Format::Yaml),
-            Self::Csv => None,
-        }
-    }
-}
-
 fn outcomes() -> PossibleValuesParser {
     let actions = Action::VARIANTS.iter().map(|action| action.as_str());
-    PossibleValuesParser::new(actions.chain(Record::UNENFORCED_OUTCOMES))
+    PossibleValuesParser::new(actions.chain(Record::UNENFORCED_OUTCOMES).chain([REJECTED]))
 }
 
 fn moment(text: &str) -> Result<Timestamp> {
@@ -219,9 +198,4 @@ fn cut_notes(cuts: &[Cut], is_in_totals: bool) -> Vec<String> {
             .push(format!("Those records are {effect}; audit -f reads each from the guard's log."));
     }
     notes
-}
-
-/// A CSV file's first row, unless it is to have none.
-fn csv_header(names: &str, options: table::Options) -> Option<Vec<String>> {
-    (!options.no_headers).then(|| names.split(',').map(String::from).collect())
 }

@@ -5,10 +5,10 @@ use std::io::{self, Write};
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::{Format, csv_header};
-use crate::cli::output::{self, Page};
+use crate::cli::output::{self, Page, RowFormat as Format, csv_header};
 use crate::cli::table::{self, Cell, Column, Table};
 use crate::model::Run;
+use crate::model::ledger::Setting;
 use crate::text;
 
 const CSV_HEADER: &str = "firstSeen,lastSeen,namespace,kind,name,hpas,user,fieldManager,write,\
@@ -87,7 +87,11 @@ pub fn columns(spans_namespaces: bool) -> [Column; 11] {
 }
 
 pub fn row(run: &Run, now: Timestamp) -> Vec<Cell> {
-    let (record, [live, asked, result]) = (&run.record, numbers(run));
+    let (record, [live, mut asked, mut result]) = (&run.record, numbers(run));
+    // A change of mode has no counts, and shows the new mode in their place.
+    if [Setting::Mode, Setting::Ignore].iter().any(|setting| setting.is_changed_by(record)) {
+        [asked, result] = [record.mode.as_str(); 2].map(String::from);
+    }
     let short_kind = match record.kind.as_str() {
         "Deployment" => "deploy",
         "StatefulSet" => "sts",

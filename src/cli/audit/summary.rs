@@ -2,14 +2,13 @@
 
 use anyhow::Result;
 
-use super::{Format, csv_header};
-use crate::cli::output::{self, BOLD};
+use crate::cli::output::{self, BOLD, RowFormat as Format, csv_header};
 use crate::cli::table::{self, Cell, Column, Table};
 use crate::diagnosis::writers::WriterSummary;
 use crate::text;
 
 const CSV_HEADER: &str = "user,fieldManager,held,refused,passed,workloads,podsAtStake,\
-                          mostPodsAtOnce,notes,fix,wouldBeHeld,wouldBeRefused";
+                          mostPodsAtOnce,notes,fix,wouldBeHeld,wouldBeRefused,namespaces";
 
 pub fn print(summaries: &[WriterSummary], format: Format, options: table::Options) -> Result<()> {
     let Some(format) = format.shared() else {
@@ -33,11 +32,15 @@ pub fn print(summaries: &[WriterSummary], format: Format, options: table::Option
                 page.write(&table::paragraph(&sentence, page.width()))?;
             }
         }
+        if !options.no_headers && !summaries.is_empty() {
+            page.line("")?;
+            page.line("Records show the past. hpa-guard status shows who still asks for a count.")?;
+        }
         Ok(())
     })
 }
 
-pub fn columns(summaries: &[WriterSummary]) -> [Column; 10] {
+pub fn columns(summaries: &[WriterSummary]) -> [Column; 11] {
     // A column of attempts goes only if it has nothing but zeros.
     let attempts = |header, number: fn(&WriterSummary) -> u64| {
         let column = Column::new(header);
@@ -54,6 +57,7 @@ pub fn columns(summaries: &[WriterSummary]) -> [Column; 10] {
         Column::new("MOST AT ONCE").optional(1),
         attempts("WOULD HOLD", |one| one.would_be_held),
         attempts("WOULD REFUSE", |one| one.would_be_refused),
+        Column::name("NAMESPACES").optional(5),
     ]
 }
 
@@ -70,13 +74,19 @@ fn unenforced(one: &WriterSummary) -> [String; 2] {
 
 pub fn row(one: &WriterSummary) -> Vec<Cell> {
     let names = [Cell::user(&one.user), one.field_manager.as_str().into()];
-    names.into_iter().chain(numbers(one).chain(unenforced(one)).map(Cell::from)).collect()
+    let rest = numbers(one).chain(unenforced(one)).chain([namespaces(one, ",")]);
+    names.into_iter().chain(rest.map(Cell::from)).collect()
 }
 
 fn csv_row(one: &WriterSummary) -> Vec<String> {
     let names = [one.user.clone(), one.field_manager.clone()];
     let advice = [one.notes.join("; "), one.fix.clone()];
-    names.into_iter().chain(numbers(one)).chain(advice).chain(unenforced(one)).collect()
+    let later = unenforced(one).into_iter().chain([namespaces(one, " ")]);
+    names.into_iter().chain(numbers(one)).chain(advice).chain(later).collect()
+}
+
+fn namespaces(one: &WriterSummary, separator: &str) -> String {
+    one.namespaces.iter().map(String::as_str).collect::<Vec<_>>().join(separator)
 }
 
 fn sentences(one: &WriterSummary) -> Vec<String> {
@@ -88,9 +98,7 @@ fn sentences(one: &WriterSummary) -> Vec<String> {
             _ => "ended, in mode audit, or would have ended",
         };
         let (pods, most) = (text::counted(one.pods_at_stake, "pod", "pods"), one.most_pods_at_once);
-        sentences.push(format!(
-            "Its scale-downs {ended} {pods} over all attempts, and up to {most} at once."
-        ));
+        sentences.push(format!("Its scale-downs {ended} {pods}, and up to {most} at once."));
     }
     sentences.extend(one.notes.iter().map(|note| format!("It {note}.")));
     sentences.push(format!("Fix: {}", one.fix));

@@ -2,11 +2,12 @@
 //! and namespaces, and not with workloads.
 
 mod helm;
+mod leaving;
 mod traces;
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use futures::future::join_all;
 use futures::stream::{self, BoxStream};
 use futures::{FutureExt, StreamExt};
@@ -15,6 +16,7 @@ use kube::Client;
 use kube::api::ApiResource;
 use kube::runtime::{WatchStreamExt, watcher};
 
+pub use self::leaving::before_uninstall;
 use self::traces::{Rescales, Traces};
 use super::autoscaled::{Autoscaled, AutoscaledWorkload};
 use super::autoscalers::{self, Progress};
@@ -23,10 +25,11 @@ use super::records;
 use super::scale::Scaler;
 use crate::api;
 use crate::diagnosis::Finding;
-use crate::diagnosis::risk::rescales::{self, Rescale};
-use crate::diagnosis::risk::{Clues, Manifest};
-use crate::diagnosis::status::WorkloadStatus;
-use crate::model::{Action, AutoscalerKind, Ledger, WorkloadRef};
+use crate::diagnosis::coverage::{Installation, Reach};
+use crate::diagnosis::risk::rescales::Rescale;
+use crate::diagnosis::risk::{Clues, Manifest, Witness};
+use crate::diagnosis::status::{WorkloadStatus, exemptions};
+use crate::model::{Action, AutoscalerKind, Ledger, Mode, WorkloadRef};
 
 const REQUESTS_AT_ONCE: usize = 8;
 
@@ -35,6 +38,8 @@ pub struct StatusQuery<'a> {
     /// Absent for the whole cluster.
     pub namespace: Option<&'a str>,
     pub selector: Option<&'a str>,
+    /// The label whose value each row is to have.
+    pub label: Option<&'a str>,
 }
 
 pub struct StatusReport {
@@ -47,10 +52,43 @@ pub struct StatusReport {
     pub resources: HashSet<ApiResource>,
 }
 
+/// All that was read.
+struct Survey {
+    found: Autoscaled,
+    installation: Installation,
+    traces: HashMap<WorkloadRef, Traces>,
+    releases: HashMap<WorkloadRef, Manifest>,
+    rescales: Rescales,
+    /// Absent if the cluster has no ReplicaAudits, or the user may not read them.
+    ledgers: Option<HashMap<WorkloadRef, Ledger>>,
+    gaps: Vec<anyhow::Error>,
+    resources: HashSet<ApiResource>,
+}
+
 impl StatusQuery<'_> {
     /// It fails only if the workloads cannot be told; evidence that is out of reach is a gap.
     pub async fn run(&self, progress: Progress<'_>) -> Result<StatusReport> {
-        let Self { client, namespace, selector } = *self;
+        let (survey, now) = (self.survey(progress).await?, Timestamp::now());
+        let status = |one: &AutoscaledWorkload| {
+            let own = survey.traces.get(&one.workload).and_then(|traces| traces.label.as_ref());
+            let of_namespace = || survey.labels(&one.workload.namespace)?.get(self.label?);
+            let label_value = own.or_else(of_namespace).cloned();
+            WorkloadStatus { label_value, ..survey.status(one, now) }
+        };
+        let workloads: Vec<_> = survey.found.workloads.iter().map(status).collect();
+        let may_inherit = |row: &WorkloadStatus| {
+            row.label_value.is_none() && survey.labels(&row.namespace).is_none()
+        };
+        let lacks_labels = self.label.is_some() && workloads.iter().any(may_inherit);
+        let Survey { installation, mut gaps, resources, .. } = survey;
+        gaps.extend(lacks_labels.then(|| {
+            anyhow!("cannot read the namespaces' labels, so only the workloads' own count")
+        }));
+        Ok(StatusReport { workloads, findings: installation.findings(), gaps, resources })
+    }
+
+    async fn survey(&self, progress: Progress<'_>) -> Result<Survey> {
+        let Self { client, namespace, selector, .. } = *self;
         let mut found = Autoscaled::list(client, namespace, progress).await?;
         let resources = found.resources().into_iter().cloned().collect();
         if let Some(selector) = selector {
@@ -63,7 +101,7 @@ impl StatusQuery<'_> {
             traces::rescales(client, namespace),
             records::read(client, namespace),
         );
-        let releases = self.helm_manifests(&traces, &mut gaps).await;
+        let releases = helm::manifests(client, &traces, &mut gaps).await;
         let rescales = rescales.unwrap_or_else(|error| {
             gaps.push(error.context("cannot see past resets in the HPAs' Events"));
             Rescales::new()
@@ -75,28 +113,9 @@ impl StatusQuery<'_> {
             }
             None
         });
-        let ledgers = records.unwrap_or_default().ledgers.into_iter();
-        let ledgers: HashMap<_, _> =
-            ledgers.filter_map(|ledger| Some((ledger.latest()?.workload(), ledger))).collect();
-
-        let (now, no_records) = (Timestamp::now(), Ledger::default());
-        let status = |one: &AutoscaledWorkload| {
-            let ledger = ledgers.get(&one.workload).unwrap_or(&no_records);
-            let traces = traces.get(&one.workload);
-            let clues = Clues {
-                replicas: traces.and_then(|traces| traces.replicas),
-                last_applied: traces.map(|traces| traces.last_applied).unwrap_or_default(),
-                helm_release: releases.get(&one.workload).copied().unwrap_or_default(),
-                writers: traces.map_or(&[], |traces| &traces.writers),
-                has_scaled: one.stored.iter().any(|stored| stored.last_scale.is_some()),
-                was_undone: was_undone(one, &rescales, ledger),
-                history: &ledger.history,
-            };
-            let coverage = installation.coverage(&one.autoscalers);
-            WorkloadStatus::new(&one.workload, &one.autoscalers, &coverage, &clues, ledger, now)
-        };
-        let workloads = found.workloads.iter().map(status).collect();
-        Ok(StatusReport { workloads, findings: installation.findings(), gaps, resources })
+        let by_workload = |ledger: Ledger| Some((ledger.latest()?.workload(), ledger));
+        let ledgers = records.map(|all| all.ledgers.into_iter().filter_map(by_workload).collect());
+        Ok(Survey { found, installation, traces, releases, rescales, ledgers, gaps, resources })
     }
 
     async fn traces(
@@ -108,8 +127,15 @@ impl StatusQuery<'_> {
         let wanted: HashSet<_> = found.workloads.iter().map(|one| &one.workload).collect();
         let lists = found.resources().into_iter().map(|resource| {
             let is_wanted = |workload: &WorkloadRef| wanted.contains(workload);
-            traces::of_workloads(self.client, resource, self.namespace, is_wanted, progress)
-                .map(move |listed| (resource, listed))
+            traces::of_workloads(
+                self.client,
+                resource,
+                self.namespace,
+                self.label,
+                is_wanted,
+                progress,
+            )
+            .map(move |listed| (resource, listed))
         });
         let mut all = HashMap::new();
         for (resource, listed) in join_all(lists).await {
@@ -137,34 +163,6 @@ impl StatusQuery<'_> {
         all
     }
 
-    async fn helm_manifests(
-        &self,
-        traces: &HashMap<WorkloadRef, Traces>,
-        gaps: &mut Vec<anyhow::Error>,
-    ) -> HashMap<WorkloadRef, Manifest> {
-        let mut by_namespace: BTreeMap<&str, HashMap<&str, helm::Members>> = BTreeMap::new();
-        for (workload, traces) in traces {
-            if let Some((namespace, name)) = &traces.release {
-                let members = by_namespace.entry(namespace).or_default().entry(name).or_default();
-                members.push((workload, &traces.count_path));
-            }
-        }
-        let reads = stream::iter(&by_namespace)
-            .map(|(namespace, releases)| helm::manifests(self.client, namespace, releases));
-        let (mut reads, mut manifests) = (reads.buffered(REQUESTS_AT_ONCE), HashMap::new());
-        let mut first_error = None;
-        while let Some(read) = reads.next().await {
-            match read {
-                Ok(read) => manifests.extend(read),
-                Err(error) => drop(first_error.get_or_insert(error)),
-            }
-        }
-        gaps.extend(
-            first_error.map(|error| error.context("cannot see the counts in Helm releases")),
-        );
-        manifests
-    }
-
     /// Yields when an autoscaler, or a workload of these kinds, may have changed.
     pub fn changes(&self, resources: &HashSet<ApiResource>) -> BoxStream<'static, ()> {
         let autoscalers = [AutoscalerKind::Hpa, AutoscalerKind::ScaledObject]
@@ -184,19 +182,62 @@ impl StatusQuery<'_> {
     }
 }
 
-fn was_undone(one: &AutoscaledWorkload, rescales: &Rescales, ledger: &Ledger) -> bool {
-    // KEDA and a freeze move the count behind the HPA's back, as they should.
-    let mut freezes = ledger.history.iter();
-    let last_freeze =
-        freezes.find(|run| matches!(run.record.action, Action::Frozen | Action::Unfrozen));
-    !one.autoscalers.is_kedas()
-        && one.autoscalers.members().any(|hpa| {
-            let events = rescales.get(&(hpa.namespace.clone(), hpa.name.clone()));
+impl Survey {
+    fn status(&self, one: &AutoscaledWorkload, now: Timestamp) -> WorkloadStatus {
+        let AutoscaledWorkload { workload, autoscalers, stored, .. } = one;
+        let no_records = Ledger::default();
+        let ledger_of = |workload| {
+            self.ledgers.as_ref().and_then(|all| all.get(workload)).unwrap_or(&no_records)
+        };
+        let (ledger, traces) = (ledger_of(workload), self.traces.get(workload));
+        let coverage = self.installation.coverage(autoscalers);
+        let guard = match (coverage.reach, &self.ledgers) {
+            (Reach::NotInstalled, None) => Witness::Absent,
+            (Reach::Covered | Reach::Unknown, Some(_)) if coverage.mode != Some(Mode::Off) => {
+                Witness::Recording
+            }
+            _ => Witness::NotRecording,
+        };
+        let clues = Clues {
+            replicas: traces.and_then(|traces| traces.replicas),
+            last_applied: traces.map(|traces| traces.last_applied).unwrap_or_default(),
+            kapp_original: traces.map(|traces| traces.kapp_original).unwrap_or_default(),
+            helm_release: self.releases.get(workload).copied().unwrap_or_default(),
+            writers: traces.map_or(&[], |traces| &traces.writers),
+            last_scale: stored.iter().filter_map(|stored| stored.last_scale).max(),
+            autoscaled_since: autoscalers.all().first().map_or(now, |oldest| oldest.created),
+            rescales: &self.rescales_of(one, ledger),
+            guard,
+            history: &ledger.history,
+        };
+        let mut status = WorkloadStatus::new(workload, autoscalers, &coverage, &clues, ledger, now);
+        let name = &workload.namespace;
+        if let Some(labels) = self.labels(name) {
+            let namespace = WorkloadRef::new(name, "", "Namespace", name);
+            status.exemptions.extend(exemptions::of_namespace(name, labels, ledger_of(&namespace)));
+        }
+        status
+    }
+
+    fn labels(&self, namespace: &str) -> Option<&BTreeMap<String, String>> {
+        self.installation.namespaces.get(namespace)?.labels.as_ref()
+    }
+
+    /// The Events of each HPA that can show a reset.
+    fn rescales_of(&self, one: &AutoscaledWorkload, ledger: &Ledger) -> Vec<Vec<Rescale>> {
+        // KEDA and a freeze move the count behind the HPA's back, as they should.
+        let mut freezes = ledger.history.iter();
+        let last_freeze =
+            freezes.find(|run| matches!(run.record.action, Action::Frozen | Action::Unfrozen));
+        let hpas = one.autoscalers.members().filter(|_| !one.autoscalers.is_kedas());
+        hpas.filter_map(|hpa| {
+            let events = self.rescales.get(&(hpa.namespace.clone(), hpa.name.clone()))?;
             // One that cannot be read may be the way back.
-            let events: Option<Vec<Rescale>> = events.into_iter().flatten().copied().collect();
-            let mut events = events.unwrap_or_default();
+            let mut events: Vec<Rescale> = events.iter().copied().collect::<Option<_>>()?;
             let start = last_freeze.map_or(hpa.created, |run| run.last_seen.max(hpa.created));
             events.retain(|event| event.first >= start);
-            rescales::was_undone(&events)
+            Some(events)
         })
+        .collect()
+    }
 }

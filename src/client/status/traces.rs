@@ -9,6 +9,7 @@ use k8s_openapi::api::core::v1::Event;
 use kube::Client;
 use kube::api::{ApiResource, ListParams};
 use serde::Deserialize;
+use serde_json::value::RawValue;
 
 use crate::api;
 use crate::client::autoscalers::Progress;
@@ -16,40 +17,43 @@ use crate::client::inspect::kinds;
 use crate::diagnosis::last_write::{ManagedFields, SpecWriter, descend};
 use crate::diagnosis::risk::Manifest;
 use crate::diagnosis::risk::rescales::Rescale;
+use crate::model::note::{RELEASE_NAME, RELEASE_NAMESPACE};
+use crate::model::writer::{KAPP_ORIGINAL, LAST_APPLIED};
 use crate::model::{Name, WorkloadRef};
+
+const FLUX_NAMESPACE: &str = "helm.toolkit.fluxcd.io/namespace";
+const FLUX_NAME: &str = "helm.toolkit.fluxcd.io/name";
 
 /// What a workload's own object shows.
 pub struct Traces {
     pub replicas: Option<i32>,
     pub count_path: Arc<[String]>,
     pub last_applied: Manifest,
+    pub kapp_original: Manifest,
     pub writers: Vec<SpecWriter>,
     /// The namespace and name of its Helm release.
     pub release: Option<(Name, Name)>,
+    /// The namespace and name of the `HelmRelease` for which Flux installed that.
+    pub flux_release: Option<(Name, Name)>,
+    /// The value of the label that was asked for.
+    pub label: Option<String>,
 }
 
 #[derive(Deserialize)]
-struct Object {
-    metadata: Metadata,
+struct Object<'a> {
+    #[serde(borrow)]
+    metadata: Metadata<'a>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Metadata {
+struct Metadata<'a> {
     namespace: Name,
     name: Name,
-    annotations: ToolAnnotations,
+    #[serde(borrow)]
+    annotations: HashMap<Name, &'a RawValue>,
+    labels: HashMap<Name, Name>,
     managed_fields: Vec<ManagedFields>,
-}
-
-#[derive(Default, Deserialize)]
-struct ToolAnnotations {
-    #[serde(rename = "kubectl.kubernetes.io/last-applied-configuration")]
-    last_applied: Option<String>,
-    #[serde(rename = "meta.helm.sh/release-namespace")]
-    release_namespace: Option<Name>,
-    #[serde(rename = "meta.helm.sh/release-name")]
-    release_name: Option<Name>,
 }
 
 /// For the objects of one kind that are wanted.
@@ -57,6 +61,7 @@ pub async fn of_workloads(
     client: &Client,
     resource: &ApiResource,
     namespace: Option<&str>,
+    label: Option<&str>,
     is_wanted: impl Fn(&WorkloadRef) -> bool,
     progress: Progress<'_>,
 ) -> Result<Vec<(WorkloadRef, Traces)>> {
@@ -69,18 +74,28 @@ pub async fn of_workloads(
             progress(&resource.plural, seen);
         }
         let Object { metadata } = serde_json::from_str(item.get())?;
-        let Metadata { namespace, name, annotations, managed_fields } = metadata;
+        let Metadata { namespace, name, annotations, labels, managed_fields } = metadata;
         let workload = WorkloadRef::new(&namespace, &resource.group, &resource.kind, &name);
         if is_wanted(&workload) {
-            let last_applied = annotations.last_applied.map(|json| count(&json));
+            let text = |key: &str| serde_json::from_str::<String>(annotations.get(key)?.get()).ok();
+            let manifest = |key| {
+                let count = text(key).map(|json| count(&json));
+                count
+                    .map(|count| count.map_or(Manifest::NoCount, Manifest::Count))
+                    .unwrap_or_default()
+            };
+            let release = [RELEASE_NAMESPACE, RELEASE_NAME].map(|key| text(key).map(Name::from));
+            let flux = [FLUX_NAMESPACE, FLUX_NAME].map(|key| labels.get(key).cloned());
+            let both = |[namespace, name]: [Option<Name>; 2]| namespace.zip(name);
             let traces = Traces {
                 replicas: count(item.get()),
                 count_path: Arc::clone(&count_path),
-                last_applied: last_applied
-                    .map(|count| count.map_or(Manifest::NoCount, Manifest::Count))
-                    .unwrap_or_default(),
+                last_applied: manifest(LAST_APPLIED),
+                kapp_original: manifest(KAPP_ORIGINAL),
                 writers: SpecWriter::all(&managed_fields, &count_path),
-                release: annotations.release_namespace.zip(annotations.release_name),
+                release: both(release),
+                flux_release: both(flux),
+                label: label.and_then(|key| labels.get(key)).map(Name::to_string),
             };
             found.push((workload, traces));
         }

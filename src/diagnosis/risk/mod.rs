@@ -1,44 +1,32 @@
-//! Who would reset a workload's count, by the evidence that a cluster has without the guard.
+//! Weighs the evidence of whether each writer of a workload still asks for a count.
 
 pub mod rescales;
+mod standings;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
-use serde::Serialize;
 
+use self::rescales::Rescale;
+use self::standings::Standing;
+pub use self::standings::{Doubt, Evidence, Lack, Risk, Standings, State};
 use super::last_write::SpecWriter;
-use crate::model::{Action, Run, Via};
+use super::writers::Actor;
+use crate::model::writer::{LAST_APPLIED, ManifestStore};
+use crate::model::{Action, Run, Tool, Via};
 use crate::policy::Reason;
 
+/// Shown as `kubectl apply`.
 const CLIENT_SIDE_APPLY: &str = "kubectl-client-side-apply";
-/// What a person does once, and no pipeline does again.
-const ONE_OFF_MANAGERS: [&str; 3] = ["kubectl-create", "kubectl-edit", "kubectl-patch"];
-/// Long enough for a weekly deploy, and short enough for a mended manifest to be believed.
+/// Long enough for a weekly deploy. After that, the writer may as well have gone.
 const RECORD_LIFETIME: SignedDuration = SignedDuration::from_hours(7 * 24);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Evidence {
-    LastApplied,
-    HelmRelease,
-    FieldOwner,
-    Records,
-    Events,
-    /// It applies the workload, and the count was taken from an owner. The API server does not
-    /// say from which, nor whether the manifest still has a count.
-    FormerOwner,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Risk {
-    pub writer: String,
-    /// The count that it would set, where that is known.
-    pub replicas: Option<i32>,
-    pub evidence: Evidence,
-}
+/// The API server dates a write and the guard its record, and a held write must not seem to have
+/// come after itself.
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_millis(250);
+/// A person scales by hand once or twice; more is a program.
+const SCALE_WRITES_OF_A_FIGHT: u64 = 3;
 
 /// What a stored manifest says of the count.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -50,114 +38,241 @@ pub enum Manifest {
     Count(i32),
 }
 
+/// What the guard has to do with a workload.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Witness {
+    /// Nothing shows that it was ever installed.
+    #[default]
+    Absent,
+    /// It may have left the count unowned, but its records would not show an ask now.
+    NotRecording,
+    Recording,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct Clues<'a> {
     pub replicas: Option<i32>,
     pub last_applied: Manifest,
+    pub kapp_original: Manifest,
     pub helm_release: Manifest,
     pub writers: &'a [SpecWriter],
-    /// An autoscaler has set the count at some time.
-    pub has_scaled: bool,
-    /// The HPA's Events show that a count it set was undone.
-    pub was_undone: bool,
+    /// When an autoscaler last set the count.
+    pub last_scale: Option<Timestamp>,
+    /// When the oldest autoscaler was created.
+    pub autoscaled_since: Timestamp,
+    /// The Events of each HPA.
+    pub rescales: &'a [Vec<Rescale>],
+    pub guard: Witness,
     /// The guard's records, newest first.
     pub history: &'a [Run],
 }
 
-/// Which manifest speaks for a field manager, and so outweighs what it did in the past.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum ManifestSource {
-    Apply,
-    Helm,
-}
-
 impl Clues<'_> {
-    /// The best evidence against each writer.
-    pub fn risks(&self, now: Timestamp) -> Vec<Risk> {
-        let mut risks = Vec::new();
-        let mut add = |writer: &str, replicas, evidence| {
-            if risks.iter().all(|known: &Risk| known.writer != writer) {
-                risks.push(Risk { writer: writer.to_owned(), replicas, evidence });
-            }
-        };
-        for (tool, manifest, usual_name, evidence) in [
-            (ManifestSource::Apply, self.last_applied, "kubectl apply", Evidence::LastApplied),
-            (ManifestSource::Helm, self.helm_release, "helm", Evidence::HelmRelease),
+    pub fn standings(&self, now: Timestamp) -> Standings {
+        let mut found = Standings::default();
+        for (tool, usual_name, evidence) in [
+            (Tool::KubectlApply, "kubectl apply", Evidence::LastApplied),
+            (Tool::Kapp, "kapp", Evidence::LastApplied),
+            (Tool::Helm, "helm", Evidence::HelmRelease),
         ] {
-            if let Manifest::Count(count) = manifest {
-                let mut managers = self.writers.iter().map(|writer| writer.manager.as_str());
-                let name = managers
-                    .find(|&name| name != CLIENT_SIDE_APPLY && self.tool(name) == Some(tool));
-                add(name.unwrap_or(usual_name), Some(count), evidence);
+            let store = tool.row().manifest;
+            let mut managers = self.deployers().map(|writer| writer.manager.as_str());
+            let name = managers
+                .find(|&name| name != CLIENT_SIDE_APPLY && self.source(name) == Some(store))
+                .unwrap_or(usual_name);
+            match self.manifest(store) {
+                Manifest::Count(count) => found.add(name, Standing::Asks(Some(count), evidence)),
+                Manifest::NoCount => found.add(name, Standing::Fixed),
+                Manifest::Unseen => {}
             }
         }
 
-        let unexplained = || self.writers.iter().filter(|one| self.tool(&one.manager).is_none());
-        for owner in unexplained().filter(|one| one.owns_count && self.means_its_count(one)) {
-            add(&owner.manager, self.replicas, Evidence::FieldOwner);
+        let managers = self.deployers().map(|writer| writer.manager.as_str());
+        let mut names: BTreeSet<_> = managers.chain(self.asks().map(name_of)).collect();
+        names.retain(|name| self.source(name).is_none());
+        let mut others: BTreeMap<_, _> =
+            names.into_iter().map(|name| (name, self.judge(name, now))).collect();
+        let asks = |standing: &Option<_>| matches!(standing, Some(Standing::Asks(..)));
+        if found.at_risk.is_empty() && !others.values().any(asks) {
+            self.explain_resets(&mut others);
         }
-        let mut seen = HashSet::new();
-        for Run { record, .. } in self.history {
-            let manager = record.field_manager.as_str();
-            if record.write == Via::Workload
-                && record.action.is_attempt()
-                && seen.insert((&record.user, manager))
-                && record.action == Action::Held
-                && record.reason != Reason::CountDropped.as_str()
-                && now.duration_since(record.time) < RECORD_LIFETIME
-                && self.tool(manager).is_none()
-                && !ONE_OFF_MANAGERS.contains(&manager)
-            {
-                let name = if manager.is_empty() { &record.user } else { manager };
-                add(name, record.asked, Evidence::Records);
+        // Platforms name the HPA controller as they like, so only kubectl is sure not to be it.
+        let is_by_hand =
+            |one: &SpecWriter| one.through_scale && Tool::of(&one.manager) == Tool::KubectlApply;
+        if self.last_scale.is_some()
+            && self.writers.iter().any(|one| one.owns_count && is_by_hand(one))
+            && !others.values().any(|standing| matches!(standing, Some(Standing::Scales(..))))
+        {
+            found.add("kubectl", Standing::Scales(self.replicas, Evidence::FieldOwner));
+        }
+        for (name, standing) in others {
+            if let Some(standing) = standing {
+                found.add(name, standing);
             }
         }
-
-        if risks.is_empty() {
-            let suspects = unexplained().filter(|one| !one.owns_count && !one.through_scale);
-            return self.suspicions(suspects);
-        }
-        risks
+        found
     }
 
-    fn suspicions<'a>(&self, suspects: impl Iterator<Item = &'a SpecWriter>) -> Vec<Risk> {
-        let risk =
-            |writer: &str, evidence| Risk { writer: writer.into(), replicas: None, evidence };
-        let mut suspects: Vec<_> = suspects.collect();
-        if self.was_undone {
-            suspects.retain(|one| !ONE_OFF_MANAGERS.contains(&one.manager.as_str()));
-            // Events do not say who it was.
-            let name = if let [only] = suspects[..] { &only.manager } else { "unknown" };
-            return vec![risk(name, Evidence::Events)];
+    /// A writer for which no stored manifest speaks. Nothing if it has shown no interest in the
+    /// count.
+    fn judge(&self, name: &str, now: Timestamp) -> Option<Standing> {
+        let entries = || self.deployers().filter(|one| one.manager == name);
+        let (applies, is_helm) = (entries().any(|one| one.applies), Tool::of(name) == Tool::Helm);
+        let latest = self.asks().find(|run| name_of(run) == name);
+        // Helm 3 sends 1 for a chart that has no count, and then owns that 1.
+        let may_be_default =
+            is_helm && !applies && latest.map_or(self.replicas, |run| run.record.asked) == Some(1);
+        if !may_be_default && entries().any(|one| one.owns_count && self.means_its_count(one)) {
+            return Some(Standing::Asks(self.replicas, Evidence::FieldOwner));
         }
-        // A scale write becomes the owner only of a count that had one.
-        let was_taken = self.writers.iter().any(|one| one.owns_count && one.through_scale);
-        suspects.retain(|one| was_taken && one.applies);
-        suspects.iter().map(|one| risk(&one.manager, Evidence::FormerOwner)).collect()
-    }
+        if is_one_off(name) {
+            return None;
+        }
 
-    fn tool(&self, manager: &str) -> Option<ManifestSource> {
-        // Argo CD writes the annotation unless it applies on the server.
-        let is_client_side = |name| {
-            let mut writers = self.writers.iter();
-            manager.contains(name) && writers.all(|one| one.manager != manager || !one.applies)
+        let written = entries().filter_map(|one| one.time).max();
+        let is_disowning = applies && self.would_still_own(written);
+        let doubt = Standing::NotKnown(if is_helm { Lack::Release } else { Lack::Deploy });
+        let Some(Run { record, last_seen, .. }) = latest else {
+            return if is_disowning {
+                Some(Standing::Fixed)
+            } else {
+                (applies || is_helm).then_some(doubt)
+            };
         };
-        if self.helm_release != Manifest::Unseen && manager.contains("helm") {
-            return Some(ManifestSource::Helm);
+        let has_written_since =
+            written.is_some_and(|at| at.duration_since(*last_seen) > CLOCK_SKEW);
+        let is_cured = has_written_since && (self.guard == Witness::Recording || is_disowning);
+        Some(if is_cured || record.reason == Reason::CountDropped.as_str() {
+            Standing::Fixed
+        } else if may_be_default
+            || has_written_since
+            || now.duration_since(*last_seen) >= RECORD_LIFETIME
+        {
+            doubt
+        } else {
+            Standing::Asks(record.asked, Evidence::Records)
+        })
+    }
+
+    /// Whether a server-side apply at this time would own the count now, had it named one.
+    fn would_still_own(&self, written: Option<Timestamp>) -> bool {
+        let mut owners = self.writers.iter().filter(|one| one.owns_count).peekable();
+        // Without the guard, a count that had an owner keeps one.
+        if owners.peek().is_none() && self.guard == Witness::Absent {
+            return true;
         }
-        let is_applier = is_client_side(CLIENT_SIDE_APPLY) || is_client_side("argocd");
-        (self.last_applied != Manifest::Unseen && is_applier).then_some(ManifestSource::Apply)
+        // An earlier autoscaler may have moved it from its default.
+        let inherited = Some(self.autoscaled_since).filter(|_| self.replicas != Some(1));
+        let recorded = self.history.iter().find(|run| run.record.write == Via::Scale);
+        let moved = self.last_scale.or(inherited).max(recorded.map(|run| run.last_seen));
+        // Nothing says when any other owner took it.
+        owners.all(SpecWriter::owns_for_the_hpa) && written > moved
+    }
+
+    /// Blames someone for the resets that the HPA's Events show, which do not say who it was.
+    fn explain_resets<'a>(&'a self, others: &mut BTreeMap<&'a str, Option<Standing>>) {
+        if !self.was_undone_since(None) {
+            return;
+        }
+        if let Some(Run { record, .. }) = self.second_scaler() {
+            others.insert(&record.user, Some(Standing::Scales(record.asked, Evidence::Records)));
+            return;
+        }
+        let is_fixed = |name: &str| others.get(name).is_none_or(|is| *is == Some(Standing::Fixed));
+        // Earlier resets may be those of a writer that has been fixed since.
+        let fixed = self.deployers().filter(|one| is_fixed(&one.manager));
+        let is_recent = self.was_undone_since(fixed.filter_map(|one| one.time).max());
+        let mut suspects: Vec<_> = others.keys().copied().collect();
+        suspects.retain(|name| !is_fixed(name) && !is_one_off(name));
+        match suspects[..] {
+            [only] if is_recent && others[only] != Some(Standing::NotKnown(Lack::Release)) => {
+                others.insert(only, Some(Standing::Asks(None, Evidence::Events)));
+                return;
+            }
+            [] if is_recent => suspects.push("unknown"),
+            _ => {}
+        }
+        for name in suspects {
+            others.entry(name).or_default().get_or_insert(Standing::NotKnown(Lack::Records));
+        }
+    }
+
+    fn was_undone_since(&self, start: Option<Timestamp>) -> bool {
+        self.rescales.iter().any(|events| {
+            let later: Vec<_> =
+                events.iter().filter(|one| Some(one.first) >= start).copied().collect();
+            rescales::was_undone(&later)
+        })
+    }
+
+    /// The latest scale write of a user who keeps asking for one count while the HPA is at work.
+    fn second_scaler(&self) -> Option<&Run> {
+        let start = self.rescales.iter().flatten().map(|event| event.first).min()?;
+        let scale_writes = || {
+            self.history.iter().filter(|Run { record, last_seen, .. }| {
+                record.write == Via::Scale
+                    && record.is_attempt()
+                    && *last_seen >= start
+                    && !Actor::of(&record.user, &record.field_manager).is_autoscaler()
+                    && Tool::of(&record.field_manager) != Tool::HpaController
+            })
+        };
+        scale_writes().find(|Run { record, .. }| {
+            let alike = scale_writes()
+                .filter(|run| (&run.record.user, run.record.asked) == (&record.user, record.asked));
+            alike.fold(0, |all, run| run.count.saturating_add(all)) >= SCALE_WRITES_OF_A_FIGHT
+        })
+    }
+
+    /// Those who have written the workload itself.
+    fn deployers(&self) -> impl Iterator<Item = &SpecWriter> {
+        self.writers.iter().filter(|one| !one.through_scale)
+    }
+
+    /// The records of workload writes that asked for a count, newest first. Switching a workload
+    /// off or on is no such ask.
+    fn asks(&self) -> impl Iterator<Item = &Run> {
+        self.history.iter().filter(|Run { record, .. }| {
+            let crosses_zero = record.asked == Some(0) || record.live == Some(0);
+            record.write == Via::Workload
+                && record.is_attempt()
+                && record.reason != Reason::Unchanged.as_str()
+                && !(record.action == Action::Passed && crosses_zero)
+        })
+    }
+
+    fn manifest(&self, store: ManifestStore) -> Manifest {
+        match store {
+            ManifestStore::Nowhere => Manifest::Unseen,
+            ManifestStore::Annotation(LAST_APPLIED) => self.last_applied,
+            ManifestStore::Annotation(_) => self.kapp_original,
+            ManifestStore::HelmRelease => self.helm_release,
+        }
+    }
+
+    /// The stored manifest that speaks for a field manager, and so outweighs what it did before.
+    fn source(&self, manager: &str) -> Option<ManifestStore> {
+        let row = Tool::of(manager).row();
+        // The API server keeps the annotation current for no server-side applier but kubectl.
+        let is_stale = matches!(row.manifest, ManifestStore::Annotation(_))
+            && row.tool != Tool::KubectlApply
+            && self.deployers().any(|one| one.manager == manager && one.applies);
+        (!is_stale && self.manifest(row.manifest) != Manifest::Unseen).then_some(row.manifest)
     }
 
     /// Whether an owner of the count chose it, against the autoscaler.
     fn means_its_count(&self, owner: &SpecWriter) -> bool {
-        if owner.through_scale {
-            // Platforms name the HPA controller as they like, so only kubectl is sure not to be it.
-            return self.has_scaled && owner.manager == "kubectl";
-        }
         // Whoever creates a workload with no count becomes the owner of the default, 1.
-        let is_deliberate = self.replicas.is_some_and(|count| count != 1)
-            && !ONE_OFF_MANAGERS.contains(&owner.manager.as_str());
-        owner.applies || self.has_scaled || is_deliberate
+        let is_deliberate =
+            self.replicas.is_some_and(|count| count != 1) && !is_one_off(&owner.manager);
+        owner.applies || self.last_scale.is_some() || is_deliberate
     }
+}
+
+fn is_one_off(manager: &str) -> bool {
+    Tool::of(manager) == Tool::KubectlOneOff
+}
+
+fn name_of(Run { record, .. }: &Run) -> &str {
+    if record.field_manager.is_empty() { &record.user } else { &record.field_manager }
 }

@@ -1,85 +1,162 @@
 use std::sync::Arc;
 
-use super::Evidence::{Events, FieldOwner, FormerOwner, HelmRelease, LastApplied, Records};
 use super::Manifest::{Count, NoCount};
 use super::*;
 use crate::model::Record;
 
-/// `how` has any of the words `applies`, `scale` and `owns`.
+fn at(second: i64) -> Timestamp {
+    Timestamp::from_second(second).unwrap()
+}
+
+/// `how` has any of the words `applies`, `scale` and `owns`, and `late` for a write at second 100
+/// and not at 1.
 fn writer(manager: &str, how: &str) -> SpecWriter {
     SpecWriter {
         manager: manager.into(),
         applies: how.contains("applies"),
         through_scale: how.contains("scale"),
         owns_count: how.contains("owns"),
+        time: Some(at(if how.contains("late") { 100 } else { 1 })),
     }
 }
 
 #[track_caller]
-fn check(clues: &Clues, writers: &[(&str, &str)], expected: &[(&str, Option<i32>, Evidence)]) {
+fn check(clues: &Clues, writers: &[(&str, &str)], expected: &str) {
     let writers: Vec<_> = writers.iter().map(|(manager, how)| writer(manager, how)).collect();
-    let now = Timestamp::UNIX_EPOCH + RECORD_LIFETIME;
-    let risks = Clues { writers: &writers, ..clues.clone() }.risks(now);
-    let risks: Vec<_> =
-        risks.iter().map(|risk| (risk.writer.as_str(), risk.replicas, risk.evidence)).collect();
-    assert_eq!(risks, expected);
+    let Standings { at_risk, fixed, not_known } =
+        Clues { writers: &writers, ..clues.clone() }.standings(at(0) + RECORD_LIFETIME);
+    let asking = at_risk.iter().map(|Risk { writer, replicas, evidence, .. }| {
+        format!("{writer} asks {} by {evidence:?}", crate::text::count(*replicas))
+    });
+    let fixed = fixed.iter().map(|writer| format!("{writer} is fixed"));
+    let doubts = not_known.iter().map(|Doubt { writer, lack }| format!("{writer} lacks {lack:?}"));
+    assert_eq!(asking.chain(fixed).chain(doubts).collect::<Vec<_>>().join(", "), expected);
 }
 
 const HPA: (&str, &str) = ("kube-controller-manager", "owns scale");
 
+/// To 3, at second 50.
 fn scaled() -> Clues<'static> {
-    Clues { replicas: Some(3), has_scaled: true, ..Clues::default() }
+    Clues { replicas: Some(3), last_scale: Some(at(50)), ..Clues::default() }
+}
+
+fn guarded(history: &[Run]) -> Clues<'_> {
+    Clues { history, guard: Witness::Recording, ..scaled() }
+}
+
+fn held(manager: &str, reason: &str, asked: i32, second: i64) -> Run {
+    let (field_manager, reason) = (manager.to_owned(), reason.to_owned());
+    Run::from(Arc::new(Record { field_manager, reason, ..Record::sample("ci", asked, second) }))
+}
+
+/// The HPA went up to 3 twice, without going down.
+fn resets() -> [Vec<Rescale>; 1] {
+    [vec![Rescale::read("New size: 3; reason: cpu above target", 2, at(10), at(50)).unwrap()]]
 }
 
 #[test]
 fn a_stored_manifest_has_the_last_word_on_its_tool() {
-    let applied = |last_applied| Clues { last_applied, ..scaled() };
+    let history = [held(CLIENT_SIDE_APPLY, "hpa-owns-count", 1, 9), held("helm", "frozen", 2, 9)];
+    let applied = |last_applied| Clues { last_applied, ..guarded(&history[..1]) };
     let kubectl = [(CLIENT_SIDE_APPLY, "owns")];
-    check(&applied(Count(2)), &kubectl, &[("kubectl apply", Some(2), LastApplied)]);
-    check(&applied(NoCount), &kubectl, &[]);
+    check(&applied(Count(2)), &kubectl, "kubectl apply asks 2 by LastApplied");
+    check(&applied(NoCount), &kubectl, "kubectl apply is fixed");
+    check(&applied(NoCount), &[("kubectl", "applies"), HPA], "kubectl is fixed");
     let argo = [("argocd-controller", ""), HPA];
-    check(&applied(Count(0)), &argo, &[("argocd-controller", Some(0), LastApplied)]);
+    check(&applied(Count(0)), &argo, "argocd-controller asks 0 by LastApplied");
+    check(
+        &Clues { kapp_original: Count(4), ..scaled() },
+        &[("kapp", "")],
+        "kapp asks 4 by LastApplied",
+    );
 
-    let released = |helm_release| Clues { helm_release, ..scaled() };
+    let released = |helm_release| Clues { helm_release, ..guarded(&history[1..]) };
     let helm = [("helm", "applies"), HPA];
-    check(&released(Count(2)), &helm, &[("helm", Some(2), HelmRelease)]);
-    check(&released(NoCount), &helm, &[]);
-    check(&scaled(), &helm, &[("helm", None, FormerOwner)]);
+    check(&released(Count(2)), &helm, "helm asks 2 by HelmRelease");
+    check(&released(NoCount), &helm, "helm is fixed");
+}
+
+#[test]
+fn a_release_that_cannot_be_read_is_a_risk_only_on_other_evidence() {
+    let (dropped, named) = ([held("helm", "hpa-owns-count", 1, 9)], [held("helm", "frozen", 2, 9)]);
+    let rescales = &resets();
+    for (clues, helm) in [
+        (scaled(), "applies"),
+        (scaled(), ""),
+        (Clues { rescales, ..scaled() }, ""),
+        (Clues { replicas: Some(1), ..scaled() }, "owns"),
+        (guarded(&dropped), "owns"),
+    ] {
+        check(&clues, &[("helm", helm), HPA], "helm lacks Release");
+    }
+    check(&guarded(&named), &[("helm", ""), HPA], "helm asks 2 by Records");
+    check(&guarded(&dropped), &[("helm", "applies")], "helm asks 1 by Records");
 }
 
 #[test]
 fn an_owner_is_a_risk_unless_it_got_the_count_by_default_or_is_the_autoscaler() {
     let new = |count| Clues { replicas: Some(count), ..Clues::default() };
-    check(&new(1), &[("operator", "owns")], &[]);
-    check(&new(2), &[("kubectl-create", "owns")], &[]);
-    check(&new(2), &[("operator", "owns")], &[("operator", Some(2), FieldOwner)]);
-    check(&new(1), &[("flux", "owns applies")], &[("flux", Some(1), FieldOwner)]);
-    check(&scaled(), &[("kubectl-patch", "owns")], &[("kubectl-patch", Some(3), FieldOwner)]);
-    check(&scaled(), &[("kubectl", "owns scale")], &[("kubectl", Some(3), FieldOwner)]);
-    check(&scaled(), &[("operator", ""), ("a-platforms-own-name", "owns scale")], &[]);
-    check(&scaled(), &[("flux", "applies")], &[]);
+    check(&new(1), &[("operator", "owns")], "");
+    check(&new(2), &[("kubectl-create", "owns")], "");
+    check(&new(2), &[("operator", "owns")], "operator asks 2 by FieldOwner");
+    check(&new(1), &[("flux", "owns applies")], "flux asks 1 by FieldOwner");
+    check(&scaled(), &[("kubectl-patch", "owns")], "kubectl-patch asks 3 by FieldOwner");
+    check(&scaled(), &[("kubectl", "owns scale")], "kubectl asks 3 by FieldOwner");
+    check(&scaled(), &[("operator", ""), ("a-platforms-own-name", "owns scale")], "");
+}
+
+#[test]
+fn an_applier_is_fixed_if_it_would_own_any_count_that_it_named() {
+    let (early, late) = (("flux", "applies"), ("flux", "applies late"));
+    check(&scaled(), &[early], "flux is fixed");
+    check(&scaled(), &[early, HPA], "flux lacks Deploy");
+    check(&scaled(), &[late, HPA], "flux is fixed");
+    check(&scaled(), &[late, ("other", "owns scale")], "flux lacks Deploy");
+    // The guard leaves the count unowned when the HPA takes it from an applier.
+    check(&guarded(&[]), &[early], "flux lacks Deploy");
+    check(&guarded(&[]), &[late], "flux is fixed");
+}
+
+#[test]
+fn a_held_writer_asks_until_it_writes_without_being_held() {
+    let history = [
+        held("flux", "hpa-owns-count", 2, 9),
+        held("mended", "count-dropped", 1, 8),
+        held("mended", "hpa-owns-count", 2, 7),
+        held("kubectl-edit", "hpa-owns-count", 2, 6),
+        held("long-ago", "hpa-owns-count", 2, 0),
+    ];
+    let expected = "flux asks 2 by Records, mended is fixed, long-ago lacks Deploy";
+    check(&guarded(&history), &[("flux", "applies")], expected);
+    check(&guarded(&history[..1]), &[("flux", "late")], "flux is fixed");
+    let unwatched = Clues { guard: Witness::NotRecording, ..guarded(&history[..1]) };
+    check(&unwatched, &[("flux", "late")], "flux lacks Deploy");
+    let same_write = [held("flux", "hpa-owns-count", 2, 100)];
+    check(&guarded(&same_write), &[("flux", "applies late")], "flux asks 2 by Records");
 }
 
 #[test]
 fn events_name_a_writer_only_if_there_is_one_suspect() {
-    let undone = Clues { was_undone: true, ..scaled() };
-    let one = [("kubectl-create", ""), ("operator", ""), HPA];
-    check(&undone, &one, &[("operator", None, Events)]);
-    check(&undone, &[("a", ""), ("b", ""), HPA], &[("unknown", None, Events)]);
+    let rescales = &resets();
+    let undone = Clues { rescales, ..scaled() };
+    check(&undone, &[("kubectl-create", ""), ("op", ""), HPA], "op asks none by Events");
+    check(&undone, &[("a", ""), ("b", ""), HPA], "a lacks Records, b lacks Records");
+
+    let mended = Clues { last_applied: NoCount, ..undone };
+    check(&mended, &[(CLIENT_SIDE_APPLY, "late"), HPA], "kubectl apply is fixed");
+    check(
+        &mended,
+        &[(CLIENT_SIDE_APPLY, ""), HPA],
+        "kubectl apply is fixed, unknown lacks Records",
+    );
 }
 
 #[test]
-fn a_held_writer_is_a_risk_for_a_week_or_until_it_drops_its_count() {
-    let held = |manager: &str, reason: &str, second| {
-        let (field_manager, reason) = (manager.to_owned(), reason.to_owned());
-        Run::from(Arc::new(Record { field_manager, reason, ..Record::sample("ci", 1, second) }))
-    };
-    let history = [
-        held("flux", "hpa-owns-count", 9),
-        held("mended", "count-dropped", 8),
-        held("mended", "hpa-owns-count", 7),
-        held("kubectl-edit", "hpa-owns-count", 6),
-        held("long-ago", "hpa-owns-count", 0),
-    ];
-    check(&Clues { history: &history, ..scaled() }, &[], &[("flux", Some(1), Records)]);
+fn a_second_scaler_is_named_by_its_user() {
+    let record =
+        Record { write: Via::Scale, action: Action::Passed, ..Record::sample("cron", 5, 40) };
+    let history = [Run { count: 12, ..Arc::new(record).into() }];
+    let rescales = &resets();
+    check(&Clues { rescales, ..guarded(&history) }, &[("op", ""), HPA], "cron asks 5 by Records");
+    check(&guarded(&history), &[("op", ""), HPA], "");
 }

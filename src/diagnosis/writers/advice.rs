@@ -5,61 +5,60 @@ use std::time::Duration;
 
 use super::repeats::Repeat;
 use crate::model::ledger::OTHER_WRITERS;
-use crate::model::{Action, Record, Via};
+use crate::model::{Action, Record, Tool, Via};
 use crate::policy::{AUTOSCALER_USERS, Reason};
 use crate::text;
 
+/// A writer, by its user as well as its tool.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Tool {
-    KnownHpaController,
-    Keda,
-    ArgoCd,
-    Flux,
-    Helm,
-    TerraformManifest,
-    TerraformResource,
-    Kubectl,
-    OtherServiceAccount,
-    OtherUser,
-    Several,
+pub struct Actor {
+    pub tool: Tool,
+    user: User,
 }
 
-impl Tool {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum User {
+    HpaController,
+    ServiceAccount,
+    /// The totals of the writers that no longer fit in a ledger.
+    Several,
+    Other,
+}
+
+impl Actor {
     /// A person's name says nothing: Wilhelm is not Helm.
     pub fn of(user: &str, manager: &str) -> Self {
         let account =
             user.strip_prefix("system:serviceaccount:").and_then(|id| id.split(':').nth(1));
-        let name = if manager.is_empty() { account.unwrap_or_default() } else { manager };
-        match name.to_ascii_lowercase().as_str() {
-            _ if user == OTHER_WRITERS => Self::Several,
-            _ if AUTOSCALER_USERS.contains(&user) => Self::KnownHpaController,
-            "keda" | "keda-operator" if account.is_some() => Self::Keda,
-            "terraform" => Self::TerraformManifest,
-            "hashicorp" => Self::TerraformResource,
-            "oc" => Self::Kubectl,
-            name if name.starts_with("kubectl") => Self::Kubectl,
-            name if name.contains("argocd") => Self::ArgoCd,
-            name if name.contains("kustomize-controller") => Self::Flux,
-            name if name.contains("helm") => Self::Helm,
-            name if name.starts_with("terraform-provider-") => Self::TerraformResource,
-            _ if account.is_some() => Self::OtherServiceAccount,
-            _ => Self::OtherUser,
-        }
+        let tool = Tool::of(if manager.is_empty() { account.unwrap_or_default() } else { manager });
+        let (user, tool) = match (account, tool) {
+            _ if user == OTHER_WRITERS => (User::Several, tool),
+            _ if AUTOSCALER_USERS.contains(&user) => (User::HpaController, Tool::HpaController),
+            (Some(_), _) => (User::ServiceAccount, tool),
+            (None, Tool::Keda) => (User::Other, Tool::Other),
+            (None, _) => (User::Other, tool),
+        };
+        Self { tool, user }
+    }
+
+    pub fn is_autoscaler(self) -> bool {
+        self.user == User::HpaController || self.tool == Tool::Keda
     }
 
     pub fn may_be_operator(self) -> bool {
-        matches!(self, Self::OtherServiceAccount | Self::OtherUser)
+        self.tool == Tool::Other && self.user != User::Several
     }
 
     /// Its user's name varies by platform, and its scale writes often have no field manager.
     pub fn may_be_hpa_controller(self) -> bool {
-        self.may_be_operator()
+        self.may_be_operator() || (self.tool == Tool::HpaController && !self.is_autoscaler())
     }
 }
 
 /// What an attempt shows, from least to most in need of a fix.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Habit {
+    LeavesCount,
     Creates,
     DropsCount,
     CrossesZero,
@@ -67,7 +66,10 @@ pub enum Habit {
     AddsCapacity,
     Scales,
     Competes,
+    /// Helm 3 asks for 1 whether its chart says so or has just dropped the count.
+    SendsOne,
     SendsCount,
+    IsExempt,
 }
 
 impl Habit {
@@ -75,8 +77,10 @@ impl Habit {
         let is = |reason: Reason| record.reason == reason.as_str();
         let crosses_zero = record.asked == Some(0) || record.live == Some(0);
         match record.write {
+            _ if is(Reason::Unchanged) => Self::LeavesCount,
             _ if is(Reason::Frozen) => Self::MeetsFreeze,
             _ if is(Reason::CompetingHpas) => Self::Competes,
+            _ if is(Reason::Trusted) => Self::IsExempt,
             _ if is(Reason::Blind) => Self::AddsCapacity,
             _ if record.action == Action::Passed && crosses_zero => Self::CrossesZero,
             Via::Create => Self::Creates,
@@ -87,8 +91,16 @@ impl Habit {
             {
                 Self::DropsCount
             }
+            _ if record.asked == Some(1) && Tool::of(&record.field_manager) == Tool::Helm => {
+                Self::SendsOne
+            }
             _ => Self::SendsCount,
         }
+    }
+
+    /// Whether it tells what the writer's manifest says, which a later write may correct.
+    pub fn is_of_manifest(self) -> bool {
+        matches!(self, Self::DropsCount | Self::SendsOne | Self::SendsCount)
     }
 }
 
@@ -109,14 +121,25 @@ pub struct Case {
     pub owner: OwnerWrites,
 }
 
-pub fn fix(tool: Tool, case: Option<Case>) -> String {
-    let Some(case) = case.filter(|_| tool != Tool::Several) else {
+pub fn fix(actor: Actor, case: Option<Case>) -> String {
+    let Some(case) = case.filter(|_| actor.user != User::Several) else {
         return "Only totals are left of these attempts. The guard's log has each one; read it with \
                 hpa-guard audit -f."
             .to_owned();
     };
-    let fix = match (case.habit, tool) {
-        (Habit::SendsCount, _) => return stop_sending(tool, case),
+    let fix = match (case.habit, actor.tool) {
+        (Habit::SendsCount, _) => return stop_sending(actor, case),
+        (Habit::SendsOne, _) => {
+            return format!(
+                "{} If it does already, nothing is left to do: Helm 3 asks for 1 in the upgrade \
+                 that drops the count.",
+                stop_sending(actor, case)
+            );
+        }
+        (Habit::IsExempt, _) => {
+            "Its counts pass because hpa-guard.io/trusted-users on the autoscaler names it. If \
+             they should not, remove it from there."
+        }
         (Habit::Competes, _) => "Several HPAs compete for a workload. Run hpa-guard doctor.",
         (Habit::MeetsFreeze, _) => {
             "None: it met a freeze. hpa-guard status shows any that is still in force."
@@ -125,7 +148,7 @@ pub fn fix(tool: Tool, case: Option<Case>) -> String {
             "None: this is KEDA scaling as it should. Add its user to trustedUsers to stop the \
              records."
         }
-        (Habit::Scales, tool) if tool.may_be_hpa_controller() => {
+        (Habit::Scales, _) if actor.may_be_hpa_controller() => {
             "If this is your platform's HPA controller, add its user to autoscalerUsers. Otherwise \
              it competes with the HPA, so have it change the autoscaler's range instead."
         }
@@ -140,53 +163,32 @@ pub fn fix(tool: Tool, case: Option<Case>) -> String {
             "None, if it was meant to stop or start the workload: zero switches an HPA off and on."
         }
         (Habit::DropsCount, _) => "None: its manifest has stopped naming a count, as it should.",
+        (Habit::LeavesCount, _) => "None: it left the count as it was.",
         (Habit::Creates, _) => "None: a new workload starts at the count that its HPA last wanted.",
     };
     fix.to_owned()
 }
 
-fn stop_sending(tool: Tool, Case { is_unprotected, owner, .. }: Case) -> String {
-    let fix = match (tool, owner) {
-        (Tool::ArgoCd, _) => {
-            "Remove spec.replicas from the manifest in Git, or list /spec/replicas under the \
-             Application's ignoreDifferences, with RespectIgnoreDifferences=true."
-        }
-        (Tool::Flux, _) => {
-            "Remove spec.replicas from the manifest in Git, or drop it with a patch in the Flux \
-             Kustomization."
-        }
-        (Tool::Helm, _) => {
-            "Make the chart leave spec.replicas out. If a value such as autoscaling.enabled does \
-             that, see that the workload does not get a second HPA from it."
-        }
-        (Tool::TerraformManifest, _) => {
-            "Remove replicas from the kubernetes_manifest, or add spec.replicas to its \
-             computed_fields beside metadata.labels and metadata.annotations."
-        }
-        (Tool::TerraformResource, _) => {
-            "Add spec[0].replicas to ignore_changes in the Terraform resource's lifecycle block."
-        }
-        (Tool::OtherServiceAccount | Tool::OtherUser, OwnerWrites::Accepted) => {
+fn stop_sending(actor: Actor, Case { is_unprotected, owner, .. }: Case) -> String {
+    let fix = match (actor.may_be_operator(), owner) {
+        (true, OwnerWrites::Accepted) => {
             return "None: the guard keeps the count in the operator's custom resource up to date, \
                     as followUp.owners says. Leave that field out of Git."
                 .to_owned();
         }
-        (Tool::OtherServiceAccount | Tool::OtherUser, OwnerWrites::Refused) => {
+        (true, OwnerWrites::Refused) => {
             return "The operator's custom resource refused the count that the guard wrote to it. \
                     Keep the HPA's range within what that resource allows."
                 .to_owned();
         }
-        (Tool::OtherServiceAccount, _) => {
+        (true, OwnerWrites::None) if actor.user == User::ServiceAccount => {
             "Leave the count out of the operator's custom resource, if it allows that. If the \
              operator waits to see its own count, list that resource in followUp.owners; \
              hpa-guard doctor prints the entry."
         }
-        _ => {
-            "Remove spec.replicas from the manifest. To change capacity, change the autoscaler's \
-             range or use hpa-guard freeze."
-        }
+        _ => actor.tool.row().fix,
     };
-    if is_unprotected && tool != Tool::TerraformResource {
+    if is_unprotected && actor.tool != Tool::TerraformResource {
         return format!("Set mode enforce first, or dropping the count resets it to 1. {fix}");
     }
     fix.to_owned()

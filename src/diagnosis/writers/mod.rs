@@ -11,10 +11,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use self::advice::{Case, Habit, OwnerWrites, Tool};
+pub use self::advice::Actor;
+use self::advice::{Case, Habit, OwnerWrites};
 use self::repeats::Streaks;
 pub use self::repeats::{Repeat, repeats};
-use crate::model::{Action, Ledger, Mode, Record, Run, Via, WorkloadRef, Writer, ledger};
+use crate::model::{Action, Ledger, Mode, Record, Run, Tool, Via, WorkloadRef, Writer, ledger};
 use crate::text;
 
 #[derive(Debug, Serialize)]
@@ -28,10 +29,14 @@ pub struct WriterSummary {
     /// In mode `audit`, so these went through.
     pub would_be_held: u64,
     pub would_be_refused: u64,
+    /// The largest fall that it asked for on each workload, added up.
     pub pods_at_stake: u64,
     pub most_pods_at_once: u64,
     pub first_seen: Timestamp,
     pub last_seen: Timestamp,
+    /// It is no offender, so it comes last and puts no pods at stake.
+    pub autoscaler: bool,
+    pub namespaces: BTreeSet<String>,
     pub workloads: BTreeSet<String>,
     pub notes: Vec<String>,
     pub fix: String,
@@ -41,9 +46,11 @@ pub struct WriterSummary {
 #[derive(Default)]
 struct Conduct {
     totals: Option<Writer>,
+    /// Of those that do not tell what its manifest says.
     worst_habit: Option<Habit>,
-    /// When a write of its was last held, or would have been, and in which mode.
-    last_hold: Option<(Timestamp, Mode)>,
+    /// The latest that does, with its time and the mode.
+    manifest: Option<(Timestamp, Habit, Mode)>,
+    writes_workload: bool,
     lowerings: u64,
     /// Whether `scale-writes: keep` would have stopped one of them.
     could_be_kept: bool,
@@ -60,15 +67,21 @@ impl Conduct {
 
     fn observe(&mut self, run: &Run) {
         let (record, habit) = (&*run.record, Habit::of(&run.record));
-        self.worst_habit = self.worst_habit.max(Some(habit));
-        if habit == Habit::SendsCount {
-            self.last_hold = self.last_hold.max(Some((run.last_seen, record.mode)));
+        if habit.is_of_manifest() {
+            self.manifest = self.manifest.max(Some((run.last_seen, habit, record.mode)));
+        } else {
+            self.worst_habit = self.worst_habit.max(Some(habit));
         }
+        self.writes_workload |= record.write != Via::Scale;
         if habit == Habit::Scales && record.result < record.live {
             self.lowerings = ledger::sum(self.lowerings, run.count);
             self.could_be_kept |= !record.hpas.iter().any(|hpa| hpa.starts_with("keda-hpa-"));
         }
         self.streaks.add(run);
+    }
+
+    fn habit(&self) -> Option<Habit> {
+        self.worst_habit.max(self.manifest.map(|(_, habit, _)| habit))
     }
 }
 
@@ -110,19 +123,19 @@ impl WriterTotals {
         }
     }
 
-    /// The busiest writer first.
+    /// The busiest writer first, and autoscalers last.
     pub fn rank(&self) -> Vec<WriterSummary> {
         // Keeping scale writes would stop an HPA controller that the guard does not know.
         let may_keep_scale_writes = !self.writers.iter().any(|((user, manager), workloads)| {
-            Tool::of(user, manager).may_be_hpa_controller()
-                && workloads.values().any(|conduct| conduct.worst_habit == Some(Habit::Scales))
+            Actor::of(user, manager).may_be_hpa_controller()
+                && workloads.values().any(|conduct| conduct.habit() == Some(Habit::Scales))
         });
         let summaries = self.writers.iter().filter_map(|((user, manager), workloads)| {
             self.summarize(user, manager, workloads, may_keep_scale_writes)
         });
         let mut summaries: Vec<_> = summaries.collect();
         summaries.sort_by_cached_key(|(attempts, one)| {
-            (Reverse(*attempts), one.user.clone(), one.field_manager.clone())
+            (one.autoscaler, Reverse(*attempts), one.user.clone(), one.field_manager.clone())
         });
         summaries.into_iter().map(|(_, summary)| summary).collect()
     }
@@ -150,7 +163,7 @@ impl WriterTotals {
         workloads: &BTreeMap<WorkloadRef, Conduct>,
         may_keep_scale_writes: bool,
     ) -> Option<(u64, WriterSummary)> {
-        let tool = Tool::of(user, manager);
+        let actor = Actor::of(user, manager);
         let mut counted = workloads.values().filter_map(|conduct| conduct.totals.as_ref());
         let mut totals = counted.next()?.clone();
         counted.for_each(|more| totals.absorb(more));
@@ -158,16 +171,28 @@ impl WriterTotals {
         let (mut notes, mut worst) = (Vec::new(), None);
         for (workload, conduct) in workloads {
             let owner = self.owners.get(workload).map_or(OwnerWrites::None, |latest| latest.1);
-            let may_keep = may_keep_scale_writes && tool == Tool::Kubectl && conduct.could_be_kept;
-            let repeat = conduct.streaks.longest().filter(|_| tool.may_be_operator());
+            let may_keep = may_keep_scale_writes
+                && matches!(actor.tool, Tool::KubectlApply | Tool::KubectlOneOff)
+                && conduct.could_be_kept;
+            let repeat = conduct.streaks.longest().filter(|_| actor.may_be_operator());
             notes.extend(repeat.map(|repeat| advice::repeat_note(&label(workload), repeat, owner)));
-            if conduct.lowerings > 0 && tool != Tool::Keda {
+            if conduct.lowerings > 0 && actor.tool != Tool::Keda {
                 notes.push(advice::lowering_note(&label(workload), conduct.lowerings, may_keep));
             }
-            let is_unprotected = conduct.last_hold.is_some_and(|(_, mode)| mode == Mode::Audit);
-            let case = conduct.worst_habit.map(|habit| Case { habit, is_unprotected, owner });
+            let is_unprotected = conduct.manifest.is_some_and(|(.., mode)| mode == Mode::Audit);
+            let case = conduct.habit().map(|habit| Case { habit, is_unprotected, owner });
             worst = worst.max(case);
         }
+        // Under a name that its platform chose, an HPA controller shows by what it does.
+        let is_refused_scaler = actor.may_be_hpa_controller()
+            && workloads.values().all(|conduct| {
+                matches!(conduct.habit(), Some(Habit::MeetsFreeze | Habit::Competes))
+            });
+        let autoscaler = actor.is_autoscaler()
+            || ((actor.tool == Tool::HpaController || is_refused_scaler)
+                && workloads.values().all(|conduct| !conduct.writes_workload));
+        let gaps = workloads.values().filter(|_| !autoscaler);
+        let gaps = gaps.filter_map(|conduct| Some(conduct.totals.as_ref()?.most_pods_at_once));
         let summary = WriterSummary {
             user: user.to_owned(),
             field_manager: manager.to_owned(),
@@ -176,13 +201,15 @@ impl WriterTotals {
             passed: totals.passed,
             would_be_held: totals.held_in_audit_mode,
             would_be_refused: totals.refused_in_audit_mode,
-            pods_at_stake: totals.pods_at_stake,
-            most_pods_at_once: totals.most_pods_at_once,
+            pods_at_stake: gaps.clone().fold(0, ledger::sum),
+            most_pods_at_once: gaps.max().unwrap_or(0),
             first_seen: totals.first_seen,
             last_seen: totals.last_seen,
+            autoscaler,
+            namespaces: workloads.keys().map(|one| one.namespace.to_string()).collect(),
             workloads: workloads.keys().map(label).collect(),
             notes,
-            fix: advice::fix(tool, worst),
+            fix: advice::fix(actor, worst),
         };
         Some((totals.attempts(), summary))
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::advice::{Habit, Tool};
+use super::advice::{Actor, Habit};
 use crate::model::ledger::{self, MAX_PAUSE};
 use crate::model::{Action, Ledger, Mode, Record, Run};
 
@@ -72,7 +72,7 @@ impl Streaks {
 pub fn repeats(ledger: &Ledger) -> Vec<Repeat> {
     let mut writers: BTreeMap<_, Streaks> = BTreeMap::new();
     for run in ledger.history.iter().rev().filter(|run| run.record.is_attempt()) {
-        if Tool::of(&run.record.user, &run.record.field_manager).may_be_operator() {
+        if Actor::of(&run.record.user, &run.record.field_manager).may_be_operator() {
             writers.entry(run.record.writer()).or_default().add(run);
         }
     }

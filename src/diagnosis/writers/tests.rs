@@ -147,3 +147,29 @@ fn a_loop_is_ten_enforced_holds_in_a_row_of_one_count_by_what_may_be_an_operator
         assert_eq!(found(records), [0_u64; 0]);
     }
 }
+
+#[test]
+fn each_workloads_largest_gap_counts_once_and_an_autoscaler_is_no_offender() {
+    let api = Record { namespace: "data".into(), name: "api".into(), ..held("ci", "helm") };
+    let mut records =
+        [vec![held("ci", "helm"); 30], vec![Record { asked: Some(2), ..api }]].concat();
+    for user in [crate::policy::AUTOSCALER_USERS[0], KEDA, "aksService"] {
+        let refused = Record { action: Action::Refused, result: Some(3), ..scaled(user, "", 1) };
+        records.extend(vec![because("frozen", refused); 50]);
+    }
+    let ranked = rank(records);
+    let rows: Vec<_> = ranked.iter().map(|one| (one.autoscaler, one.pods_at_stake)).collect();
+    assert_eq!(rows, [(false, 3), (true, 0), (true, 0), (true, 0)]);
+    assert_eq!(Vec::from_iter(&ranked[0].namespaces), ["data", "shop"]);
+}
+
+#[test]
+fn a_write_that_drops_the_count_is_the_cure() {
+    let (asks, drops) = (held("ci", "kubectl"), because("count-dropped", held("ci", "kubectl")));
+    assert!(advice([asks.clone(), drops.clone()]).starts_with("None"));
+    assert!(advice([drops, asks]).starts_with("Remove spec.replicas"));
+    let (one, two) = (held("ci", "helm"), Record { asked: Some(2), ..held("ci", "helm") });
+    assert!(advice([two.clone(), one.clone()]).contains("If it does already"));
+    assert!(!advice([one, two]).contains("If it does already"));
+    assert!(advice([because("trusted", scaled("eve", "kubectl", 1))]).contains("trusted-users"));
+}

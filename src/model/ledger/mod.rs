@@ -2,11 +2,14 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
+use std::ptr;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 
+pub use super::setting_record::Setting;
 use super::{Action, Mode, Record};
 
 /// Takes over the totals of the writers that no longer fit.
@@ -156,6 +159,24 @@ impl Ledger {
         self.history.iter().find(|run| run.record.action == Action::Frozen)
     }
 
+    /// The record that gave a setting its value, unless it was removed since. `carrier` is the
+    /// name of an autoscaler, or nothing for any.
+    pub fn latest_setting(&self, setting: Setting, carrier: Option<&str>) -> Option<&Run> {
+        let latest = self.history.iter().find(|Run { record, .. }| {
+            setting.is_changed_by(record) && carrier.is_none_or(|name| record.hpas == [name])
+        });
+        latest.filter(|run| run.record.reason == setting.reason(true))
+    }
+
+    fn standing_settings(&self) -> impl Iterator<Item = &Run> {
+        Setting::VARIANTS.iter().filter_map(|&setting| self.latest_setting(setting, None))
+    }
+
+    /// The runs that outlast newer ones, so that nobody can bury who froze or exempted a workload.
+    fn pinned(&self) -> Vec<&Run> {
+        self.standing_settings().chain(self.latest_freeze()).collect()
+    }
+
     pub fn add(&mut self, run: Run) {
         self.count(&run);
         self.add_run(run);
@@ -186,13 +207,14 @@ impl Ledger {
         }
     }
 
-    /// Forgets the runs that ended before this time, but not who set a freeze that still stands.
+    /// Forgets the runs that ended before this time, but not who set what still stands.
     pub fn forget_before(&mut self, time: Timestamp) {
         let is_about_freeze =
             |run: &&Run| matches!(run.record.action, Action::Frozen | Action::Unfrozen);
         let standing = self.history.iter().find(is_about_freeze);
-        let standing = standing.filter(|run| run.record.action == Action::Frozen).cloned();
-        self.history.retain(|run| run.last_seen >= time || standing.as_ref() == Some(run));
+        let freeze = standing.filter(|run| run.record.action == Action::Frozen);
+        let standing: Vec<_> = self.standing_settings().chain(freeze).cloned().collect();
+        self.history.retain(|run| run.last_seen >= time || standing.contains(run));
     }
 
     /// Raises each writer's part in mode audit to what the history shows. The first release
@@ -218,14 +240,15 @@ impl Ledger {
         if missing == 0 {
             return Vec::new();
         }
-        let (mut gaps, mut explained, freeze) = (Vec::new(), 0, self.latest_freeze());
-        let mut freezers_gap = None;
+        let (mut gaps, mut explained, pinned) = (Vec::new(), 0, self.pinned());
+        let mut setters_gaps = Vec::new();
         for writer in &self.writers {
             let own = || self.history.iter().filter(|run| run.record.writer() == writer.identity());
             let kept = counted(&mut own().filter(|run| run.record.is_attempt()));
             let lost = writer.attempts().saturating_sub(kept);
-            // The latest freeze outlasts newer runs, so it does not show where the cut is.
-            let unbroken = own().filter(|&run| Some(run) != freeze).map(|run| run.first_seen).min();
+            // A pinned run does not show where the cut is.
+            let unbroken =
+                own().filter(|run| !pinned.contains(run)).map(|run| run.first_seen).min();
             let gap = Gap {
                 user: Some(writer.user.as_str()).filter(|&user| user != OTHER_WRITERS),
                 from: writer.first_seen,
@@ -234,11 +257,13 @@ impl Ledger {
             explained = sum(explained, lost);
             if lost > 0 || own().all(|run| run.first_seen > writer.first_seen) {
                 gaps.push(gap);
-            } else if own().any(|run| Some(run) == freeze) {
-                freezers_gap = Some(gap);
+            } else if own().any(|run| pinned.contains(&run)) {
+                setters_gaps.push(gap);
             }
         }
-        gaps.extend(freezers_gap.filter(|_| missing > explained));
+        if missing > explained {
+            gaps.extend(setters_gaps);
+        }
         gaps
     }
 
@@ -250,8 +275,10 @@ impl Ledger {
             *runs_of_user.entry(&run.record.user).or_default() += 1;
             latest_of_writer.entry(run.record.writer()).or_insert(place);
         }
-        let freeze = self.history.iter().position(|run| run.record.action == Action::Frozen);
-        let candidates = (0..self.history.len()).filter(|&place| Some(place) != freeze);
+        let pinned = self.pinned();
+        let is_pinned =
+            |place: usize| pinned.iter().any(|&run| ptr::eq(run, &raw const self.history[place]));
+        let candidates = (0..self.history.len()).filter(|&place| !is_pinned(place));
         let dispensability = |&place: &usize| {
             let record = &self.history[place].record;
             (latest_of_writer[&record.writer()] != place, runs_of_user[record.user.as_str()], place)

@@ -142,3 +142,27 @@ fn totals_stop_at_what_the_api_server_stores() {
     stored.merge(&ledger(&[("a", 1, 0)]));
     assert_eq!(i64::try_from(stored.total), Ok(i64::MAX));
 }
+
+#[test]
+fn whoever_sets_an_exemption_cannot_bury_its_record() {
+    let set = |users: &str, second| {
+        let record = Record {
+            action: Action::ModeChanged,
+            write: crate::model::Via::Setting,
+            reason: Setting::TrustedUsers.reason(true).into(),
+            message: users.into(),
+            ..Record::sample("mallory", 0, second)
+        };
+        Run::from(Arc::new(record))
+    };
+    let mut ledger = Ledger::default();
+    ledger.add(set("mallory", 0));
+    ledger.add(set("mallory,eve", 1));
+    assert_eq!(ledger.history.len(), 2, "each value has a run of its own");
+    for asked in 2..100 {
+        ledger.add(Arc::new(Record::sample("mallory", asked, asked.into())).into());
+        ledger.trim();
+    }
+    ledger.forget_before(Timestamp::MAX);
+    assert_eq!(ledger.history, [set("mallory,eve", 1)]);
+}

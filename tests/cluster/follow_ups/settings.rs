@@ -39,6 +39,12 @@ async fn a_freeze_is_applied_and_it_and_its_every_end_are_recorded_with_the_user
     assert_eq!(operator.merge(&hpa, "", &far_off).await?.ok()?.warnings, [""; 0]);
     lab.api.reaches(&workload, 5).await?;
     assert_eq!(guard.metric("hpa_guard_frozen_workloads", "").await?.to_string(), "1");
+    let widen = json!({}).with_spec(json!({"maxReplicas": 20}));
+    assert_has(
+        lab.api.merge(&hpa, "", &widen).await?.ok()?.warnings.concat(),
+        &["a freeze at 5, so the range 2..20 has no effect", "freeze -n shop hpa/web --replicas N"],
+    );
+    assert_eq!(lab.api.merge(&hpa, "", &widen).await?.ok()?.warnings, [""; 0]);
     let replace = format!("replace -f {}", lab.file("hpa.json", hpa.to_string())?);
     assert_has(
         lab.kubectl(&replace).await?.ok()?.stderr,
@@ -56,8 +62,10 @@ async fn a_freeze_is_applied_and_it_and_its_every_end_are_recorded_with_the_user
         .await?
         .ok()?;
     eventually("it has run out", async || Ok(guard.log().contains("freeze-expired"))).await?;
-    annotate(&lab, &hpa, "mode", Some("off")).await?;
-    annotate(&lab, &hpa, "mode", None).await?;
+    for (key, value) in [("mode", "off"), ("trusted-users", "eve"), ("scale-writes", "clamp")] {
+        annotate(&lab, &hpa, key, Some(value)).await?;
+        annotate(&lab, &hpa, key, None).await?;
+    }
 
     let expected = [
         ("freeze-set", OPERATOR_USER),
@@ -69,6 +77,10 @@ async fn a_freeze_is_applied_and_it_and_its_every_end_are_recorded_with_the_user
         ("freeze-expired", ""),
         ("mode-set", "admin"),
         ("mode-removed", "admin"),
+        ("trusted-users-set", "admin"),
+        ("trusted-users-removed", "admin"),
+        ("scale-writes-set", "admin"),
+        ("scale-writes-removed", "admin"),
     ];
     let is_wanted = |record: &&Value| record["action"] != "refused";
     let story = |records: &[Value]| -> Vec<_> {
@@ -89,7 +101,21 @@ async fn a_freeze_is_applied_and_it_and_its_every_end_are_recorded_with_the_user
     assert_has(text(&guard.records()[0], "/message"), &["until 9999-", r"migration\u{1b}[2J"]);
     assert_eq!(guard.metric("hpa_guard_frozen_workloads", "").await?.to_string(), "0");
     assert!(guard.metric("hpa_guard_decisions_total", "workload_namespace=\"shop\"").await? > 0.0);
-    Ok(())
+
+    annotate(&lab, &hpa, "frozen-replicas", None).await?;
+    annotate(&lab, &hpa, "frozen-until", None).await?;
+    annotate(&lab, &hpa, "floor-replicas", Some("4")).await?;
+    assert_has(lab.hpa_guard("status").await?.ok()?.stdout, &["at least 4"]);
+    assert_has(lab.api.merge(&hpa, "", &widen).await?.ok()?.warnings.concat(), &["--at-least N"]);
+    assert_has(lab.kubectl(&replace).await?.ok()?.stderr, &["wiped the floor at 4 of HPA web"]);
+    assert_has(guard.log(), &["set a floor at 4 on HPA web"]);
+
+    // An autoscaler takes its settings along to another workload.
+    annotate(&lab, &hpa, "mode", Some("off")).await?;
+    let aim = json!({}).with_spec(json!({"scaleTargetRef": {"name": "api"}}));
+    lab.api.merge(&hpa, "", &aim).await?.ok()?;
+    let is_recorded = async || Ok(recorded(&lab, "mode-changed").contains(&"api mode-set".into()));
+    eventually("it is recorded for that one", is_recorded).await.map(drop)
 }
 
 #[tokio::test]
@@ -161,5 +187,21 @@ async fn a_scaled_object_that_comes_later_has_the_settings_and_holds_while_pause
     assert!(recorded(&lab, "unfrozen").contains(&"queue freeze-ended".to_owned()));
 
     lab.api.delete(&scaled).await?;
-    two_becomes(&lab, &queue, 2).await
+    two_becomes(&lab, &queue, 2).await?;
+    an_hpa_that_keda_will_adopt_is_no_clash(&lab).await
+}
+
+async fn an_hpa_that_keda_will_adopt_is_no_clash(lab: &Lab) -> Result<()> {
+    lab.api.create(&content_hpa(&deployment("adopt", 1))).await?;
+    lab.guard().catch_up().await?;
+    for (transfer, name, clashes) in
+        [("true", "adopt", false), ("false", "adopt", true), ("true", "other", true)]
+    {
+        let scaled = scaled_object("adopt")
+            .with_annotation("scaledobject.keda.sh/transfer-hpa-ownership", transfer)
+            .with_spec(json!({"advanced": {"horizontalPodAutoscalerConfig": {"name": name}}}));
+        let warnings = lab.api.apply(&scaled, "lab&dryRun=All").await?.ok()?.warnings.concat();
+        assert_eq!(warnings.contains("keep one and delete the other"), clashes, "{warnings}");
+    }
+    Ok(())
 }

@@ -1,11 +1,18 @@
 //! One autoscaled workload, as `status` shows it. The JSON is documented in docs/status.md.
 
+pub mod exemptions;
+pub mod leaving;
+pub mod summary;
+
 use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
+use self::exemptions::Exemption;
 use super::coverage::{Coverage, Reach};
-use super::risk::{Clues, Risk};
+use super::maintenance;
+use super::risk::{Clues, Standings, State};
 use crate::model::{Action, AutoscalerSet, Ledger, Mode, Name, WorkloadRef};
+use crate::text::{self, shell_word};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -25,13 +32,28 @@ pub struct WorkloadStatus {
     pub mode: Option<Mode>,
     #[serde(rename = "guarded", serialize_with = "is_guarded")]
     pub reach: Reach,
-    pub at_risk: Vec<Risk>,
+    /// Whether it is guarded in mode `enforce`; absent where that is not known.
+    pub enforced: Option<bool>,
+    pub exemptions: Vec<Exemption>,
+    pub state: State,
+    #[serde(flatten)]
+    pub writers: Standings,
+    /// When a write was last held, or would have been.
+    pub latest_hold: Option<Timestamp>,
     pub frozen: Option<FreezeStatus>,
+    /// Its freeze has run out, which starts nothing.
+    pub left_at_zero: bool,
+    /// Of the label that a summary goes by.
+    #[serde(skip)]
+    pub label_value: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct FreezeStatus {
     pub replicas: i32,
+    /// A floor, above which the autoscaler is free.
+    #[serde(rename = "atLeast", skip_serializing_if = "std::ops::Not::not")]
+    pub is_floor: bool,
     pub until: Option<Timestamp>,
     /// The authenticated user, from the guard's records.
     pub by: Option<String>,
@@ -39,6 +61,19 @@ pub struct FreezeStatus {
     /// Why it does not hold.
     #[serde(skip)]
     pub obstacle: Option<String>,
+}
+
+impl FreezeStatus {
+    /// `at 5`, or `at least 5`
+    pub fn extent(&self) -> String {
+        format!("at {}{}", if self.is_floor { "least " } else { "" }, self.replicas)
+    }
+
+    /// What a sentence says of the workload.
+    pub fn predicate(&self) -> String {
+        let verb = if self.is_floor { "has a floor of" } else { "is frozen at" };
+        format!("{verb} {}", self.replicas)
+    }
 }
 
 #[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
@@ -65,11 +100,24 @@ impl WorkloadStatus {
         let max = deciding.iter().map(|one| one.max).max().unwrap_or(0);
         let frozen = coverage.autoscalers.freeze(now).map(|freeze| FreezeStatus {
             replicas: freeze.replicas,
+            is_floor: freeze.is_floor,
             until: freeze.until,
             by: freezer(ledger, freeze.replicas),
             reason: freeze.reason.clone(),
             obstacle: coverage.freeze_obstacle(),
         });
+        let enforced = match (coverage.reach, coverage.mode) {
+            (_, Some(Mode::Audit | Mode::Off)) => Some(false),
+            (Reach::Covered, Some(Mode::Enforce)) => Some(true),
+            (Reach::Covered | Reach::Unknown, _) => None,
+            _ => Some(false),
+        };
+        let left_at_zero = clues.replicas == Some(0)
+            && autoscalers.freeze(now).is_none()
+            && maintenance::latest_freeze(autoscalers, now)
+                .is_some_and(|last| last.replicas == 0 && !last.is_floor);
+        let hold = ledger.history.iter().find(|run| run.record.action == Action::Held);
+        let writers = clues.standings(now);
         let WorkloadRef { namespace, group, kind, name } = workload.clone();
         Self {
             namespace,
@@ -86,13 +134,35 @@ impl WorkloadStatus {
             is_paused: autoscalers.is_paused(),
             mode: coverage.mode,
             reach: coverage.reach,
-            at_risk: clues.risks(now),
+            enforced,
+            exemptions: exemptions::of_autoscalers(&coverage.autoscalers, ledger),
+            state: writers.state(),
+            writers,
+            latest_hold: hold.map(|run| run.last_seen),
             frozen,
+            left_at_zero,
+            label_value: None,
         }
     }
 
     pub fn workload(&self) -> WorkloadRef {
         WorkloadRef::new(&self.namespace, &self.group, &self.kind, &self.name)
+    }
+
+    /// As the other commands take it.
+    pub fn short_name(&self) -> String {
+        let kind = match (self.group.as_str(), self.kind.as_str()) {
+            ("apps", "Deployment") => "deploy".into(),
+            ("apps", "StatefulSet") => "sts".into(),
+            ("", "ReplicationController") => "rc".into(),
+            (_, kind) => kind.to_ascii_lowercase(),
+        };
+        text::object(&kind, &self.name)
+    }
+
+    pub fn unfreeze_command(&self) -> String {
+        let [namespace, name] = [&*self.namespace, &self.short_name()].map(shell_word);
+        format!("hpa-guard unfreeze -n {namespace} {name}")
     }
 }
 

@@ -1,5 +1,7 @@
 //! `status`, before the guard is installed and after.
 
+mod leaving;
+
 use anyhow::{Result, ensure};
 use lab::objects::{Edit, deployment, hpa, items, named, namespace, text, workload};
 use lab::{Helm, Lab, Options, eventually};
@@ -68,7 +70,7 @@ async fn without_the_guard_it_names_whoever_would_reset_each_count() -> Result<(
     let expected = json!({
         "applied": risk("kubectl apply", Some(2), "last-applied"),
         "applied-well": [],
-        "gitops": risk("flux", None, "former-owner"),
+        "gitops": [],
         "gitops-well": [],
         "helm3": risk("helm", Some(2), "helm-release"),
         "helm3-well": [],
@@ -88,8 +90,13 @@ async fn without_the_guard_it_names_whoever_would_reset_each_count() -> Result<(
     let whole = json!({
         "namespace": "shop", "kind": "Deployment", "name": "applied-well",
         "autoscalers": ["applied-well"], "replicas": 3, "min": 3, "max": 10,
-        "mode": null, "guarded": false, "atRisk": [], "frozen": null,
+        "mode": null, "guarded": false, "enforced": false, "exemptions": [], "state": "fixed",
+        "atRisk": [], "fixed": ["kubectl apply"], "notKnown": [], "latestHold": null,
+        "frozen": null, "leftAtZero": false,
     });
+    let states = ["gitops", "gitops-well", "helm3-well"].map(|name| &row(&all, name)["state"]);
+    assert_eq!(states, ["not-known", "fixed", "fixed"]);
+    assert_has(text(row(&all, "gitops"), "/notKnown/0/wouldTell"), &["next deploy"]);
     assert_eq!(
         (row(&all, "applied-well"), &row(&all, "orphan")["replicas"]),
         (&whole, &Value::Null)
@@ -119,8 +126,38 @@ async fn without_the_guard_it_names_whoever_would_reset_each_count() -> Result<(
     assert_has(&limited.stderr, &["cannot see the counts in Helm releases"]);
     let limited = limited.json()?;
     assert_eq!(row(&limited, "applied")["atRisk"], expected["applied"]);
-    assert_eq!(row(&limited, "helm4")["atRisk"], risk("helm", None, "former-owner"));
+    for name in ["helm3-well", "helm4"] {
+        assert_eq!(row(&limited, name)["state"], "not-known");
+        assert_has(text(row(&limited, name), "/notKnown/0/wouldTell"), &["Secrets"]);
+    }
     assert_eq!(row(&limited, "helm4")["guarded"], Value::Null);
+    releases_of_flux(&lab).await
+}
+
+/// Flux keeps a release beside its `HelmRelease`, and not in its `targetNamespace`.
+async fn releases_of_flux(lab: &Lab) -> Result<()> {
+    let origin = "helm.toolkit.fluxcd.io/name=app helm.toolkit.fluxcd.io/namespace=flux";
+    lab.kubectl(&format!("label deploy/helm3 {origin}")).await?.ok()?;
+    lab.api.create_all(["flux", "store"].map(namespace)).await?;
+    let secret = |revision| named("v1", "Secret", &format!("sh.helm.release.v1.helm3.v{revision}"));
+    let asking = lab.api.read(&secret(1)).await?;
+    lab.file("chart/templates/all.yaml", without_count("helm3").to_string())?;
+    lab.helm(Helm::V3, "upgrade helm3 ./chart").await?.ok()?;
+    let mended = lab.api.read(&secret(2)).await?;
+    let store = async |namespace: &str, revision: u32, release: &Value| {
+        let labels = release["metadata"]["labels"].with(json!({"version": revision.to_string()}));
+        let copy = json!({"data": release["data"], "metadata": {"labels": labels}});
+        lab.api.create(&secret(revision).in_namespace(namespace).with(copy)).await?;
+        anyhow::Ok(row(&rows(lab, "").await?, "helm3")["state"].clone())
+    };
+    assert_eq!(store("flux", 9, &asking).await?, "still-asks");
+    // Both say that they are deployed, and 10 is listed before 9.
+    assert_eq!(store("flux", 10, &mended).await?, "fixed");
+
+    lab.define("helm.toolkit.fluxcd.io/v2", "HelmRelease", json!({})).await?;
+    let release = named("helm.toolkit.fluxcd.io/v2", "HelmRelease", "app").in_namespace("flux");
+    lab.api.create(&release.with_spec(json!({"storageNamespace": "store"}))).await?;
+    assert_eq!(store("store", 1, &asking).await?, "still-asks");
     Ok(())
 }
 
@@ -232,8 +269,9 @@ async fn with_the_guard_it_shows_coverage_mode_and_freezes_and_follows_them() ->
         json!({"replicas": 2, "until": "2999-01-01T00:00:00Z", "by": "ana", "reason": "db move"});
     assert_eq!(row(&rows(&lab, "").await?, "web")["frozen"], frozen);
 
+    each_team_has_a_row(&lab).await?;
     annotate(&lab, &web_hpa, "mode", Some("off")).await?;
-    watched(&["Deployment/web", "off", "at 2, not held"]).await?;
+    watched(&["Deployment/web", "no (off)", "at 2, not held", "mode=off by admin"]).await?;
     lab.api.delete(&web_hpa).await?;
     watched(&["Deployment/web in shop is no longer listed"]).await?;
     let log = lab.processes().log("watch");
@@ -243,9 +281,59 @@ async fn with_the_guard_it_shows_coverage_mode_and_freezes_and_follows_them() ->
         "{log}"
     );
 
+    nobody_exempts_themselves_unseen(&lab).await?;
     lab.install("--set followUp.enabled=false").await?;
     let unread = lab.hpa_guard("status -n trial").await?.ok()?;
     assert_has(unread.stderr, &["this guard does not read namespaces"]);
     assert_has(unread.stdout, &["enforce"]);
+    Ok(())
+}
+
+async fn each_team_has_a_row(lab: &Lab) -> Result<()> {
+    let mut summary = rows(lab, "-A --summary").await?;
+    assert_eq!(column(&summary, "namespace"), ["apart", "shop", "trial", "typo"]);
+    assert!(summary[1]["latestHold"].take().is_string());
+    let shop = json!({
+        "namespace": "shop", "autoscaled": 2, "enforced": 1, "stillAsking": 2, "fixed": 0,
+        "notKnown": 0, "frozen": 1, "latestHold": null,
+    });
+    assert_eq!(summary[1], shop);
+
+    lab.kubectl("label ns/shop ns/trial team=blue").await?.ok()?;
+    lab.kubectl("label deploy/web team=red").await?.ok()?;
+    let teams = lab.hpa_guard("status -A --summary --by team -o csv").await?.ok()?.stdout;
+    let starts: Vec<_> = teams.lines().map(|line| line.rsplit_once(',').unwrap().0).collect();
+    let header = "team,autoscaled,enforced,stillAsking,fixed,notKnown,frozen";
+    assert_eq!(starts, [header, ",2,1,2,0,0,0", "blue,2,0,2,0,0,0", "red,1,1,1,0,0,1"]);
+    assert_eq!(column(&rows(lab, "--by team").await?, "value"), ["blue", "red"]);
+    assert_has(lab.hpa_guard("status --summary").await?.ok()?.stdout, &["STILL ASKING", "shop"]);
+    assert_has(lab.hpa_guard("status --by team=red").await?.failure()?, &["one label's key"]);
+    Ok(())
+}
+
+async fn nobody_exempts_themselves_unseen(lab: &Lab) -> Result<()> {
+    let own = deployment("own", 3);
+    lab.api.create_all([hpa("own", &own, 1, 10), own.clone()]).await?;
+    let eve = "--as eve --as-group system:masters";
+    lab.kubectl(&format!("annotate hpa/own hpa-guard.io/trusted-users=eve {eve}")).await?.ok()?;
+    lab.guard().catch_up().await?;
+    let overwrite = r#"patch deploy/own -p '{"spec": {"replicas": 1}}'"#;
+    lab.kubectl(&format!("{overwrite} {eve}")).await?.ok()?;
+    assert_eq!(lab.api.count(&own).await?, 1);
+    eventually("both steps are recorded", async || {
+        let runs = lab.hpa_guard("audit deploy/own --user eve -o json").await?.json()?;
+        Ok(column(&runs, "reason") == ["trusted-users-set", "trusted"])
+    })
+    .await?;
+    assert_has(lab.hpa_guard("status").await?.stdout, &["partly", "trusted-users=eve by eve"]);
+
+    // These were created with their labels.
+    let all = rows(lab, "-A").await?;
+    for (name, key, value) in [("trial", "mode", "audit"), ("apart", "ignore", "true")] {
+        let (setting, on) = (format!("hpa-guard.io/{key}"), format!("namespace {name}"));
+        let expected = json!([{"setting": setting, "value": value, "on": on, "by": "admin"}]);
+        assert_eq!(row(&all, name)["exemptions"], expected);
+        assert_eq!(row(&all, name)["enforced"], false);
+    }
     Ok(())
 }
