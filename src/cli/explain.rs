@@ -70,6 +70,7 @@ fn headline(explanation: &Explanation) -> String {
     let Some(current) = explanation.current_replicas else {
         return match explanation.outlook {
             Outlook::TargetNotFound => format!("{autoscaler} cannot find {target}."),
+            Outlook::CannotScale => format!("{autoscaler} cannot scale {target}."),
             _ => format!("{autoscaler} targets {target}, whose count could not be read."),
         };
     };
@@ -91,9 +92,10 @@ fn headline(explanation: &Explanation) -> String {
 fn print(page: &mut Page, explanation: &Explanation) -> Result<()> {
     page.styled(BOLD, headline(explanation), "")?;
     if explanation.current_replicas.is_some() {
-        let writer = explanation.last_write.as_ref().map(ToString::to_string);
-        let writer = writer.as_deref().unwrap_or("someone who left no trace");
-        page.line(format_args!("The count was last written by {writer}."))?;
+        page.line(match &explanation.last_write {
+            Some(writer) => format!("The count was last written by {writer}."),
+            None => "Nothing shows who last wrote the count.".to_owned(),
+        })?;
     }
     if explanation.outlook != Outlook::TargetNotFound {
         page.line(match (explanation.unguarded_because, explanation.mode) {

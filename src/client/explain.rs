@@ -19,6 +19,7 @@ use crate::diagnosis::{
     self, Code, Finding, Inventory, ScaledWorkload, Severity, TargetLookup, checks,
 };
 use crate::model::Ledger;
+use crate::text::shell_word;
 
 /// `reader` is for the workload's namespace.
 pub async fn explain(
@@ -45,6 +46,8 @@ pub async fn explain(
     findings.extend(findings_on(reader, &inventory, autoscaled, &ledger).await);
     let scale = match autoscaled.target {
         TargetLookup::Missing | TargetLookup::Unresolvable(_) => None,
+        // The API server cannot serve the `/scale` of such a workload, which a finding says.
+        _ if autoscaled.lacks_count() => None,
         _ => read_scale(reader, hpa).await.map_err(|gap| findings.push(*gap)).ok(),
     };
     let selector = scale.as_ref().and_then(|scale| scale.selector.as_deref());
@@ -58,8 +61,10 @@ pub async fn explain(
                     .await
             }
             (Err(error), _) => Err(anyhow!(api::describe(error))),
-            (_, None) if scale.is_none() => Err(anyhow!("the target's pods are not known")),
-            (_, None) => Err(anyhow!("the target gives no pod selector")),
+            (_, None) if scale.is_none() => {
+                Err(anyhow!("its pods cannot be found without its /scale"))
+            }
+            (_, None) => Err(anyhow!("the target's /scale has no pod selector")),
         });
     }
     // What this user may not read, the controller may; its own verdict is then the better one.
@@ -101,8 +106,7 @@ async fn findings_on(
         Code::NoMetricsApi => apis.contains(&finding.object),
         _ => finding.objects().any(|object| objects.contains(object)),
     });
-    findings
-        .extend(inspect::holds::stuck_operator(reader, inventory, autoscaled, ledger, now).await);
+    findings.extend(inspect::holds::rivals(reader, inventory, autoscaled, ledger, now).await);
     // The mode's line says the rest, and only a freeze makes the count depend on the guard.
     let is_frozen = autoscaled.autoscalers.freeze(now).is_some();
     let of_guard = inventory.installation.findings().into_iter();
@@ -118,15 +122,16 @@ async fn read_ledger(
     let found = autoscaled.workload().map(|workload| workload.reference.clone());
     let workload = found.unwrap_or_else(|| autoscaled.first().autoscaler.workload());
     records::of_workload(reader.client, &workload).await.unwrap_or_else(|error| {
-        gaps.push(reader.minor_gap("replicaaudits", "who was held", &error));
+        gaps.push(reader.minor_gap("replicaaudits", "the guard's records", &error));
         Ledger::default()
     })
 }
 
 async fn read_scale(reader: &ClusterReader<'_>, hpa: &Hpa) -> Result<Scale, Box<Finding>> {
-    let read = async { Scaler::find(reader.client, &hpa.autoscaler).await?.read().await };
+    let read = async { Ok(Scaler::find(reader.client, &hpa.autoscaler).await?.read().await?) };
     let kind = hpa.target().kind.to_ascii_lowercase();
-    read.await.map_err(|error| reader.gap(&kind, "the target's /scale", &error).into())
+    let request = format!("get {} --subresource=scale", shell_word(&kind));
+    read.await.map_err(|error| reader.gap_in(&request, &kind, "the target's count", &error).into())
 }
 
 async fn list_pods(client: &Client, selector: Option<&str>) -> Result<Vec<Pod>> {

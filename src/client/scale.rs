@@ -6,7 +6,7 @@ use kube::{Api, Client};
 use serde_json::{Value, json};
 
 use super::inspect::kinds;
-use crate::model::Autoscaler;
+use crate::model::{Autoscaler, protocol};
 
 /// Kubernetes' own kinds answer with `autoscaling/v1`, and an OpenShift DeploymentConfig with
 /// `extensions/v1beta1`.
@@ -36,6 +36,28 @@ impl Scale {
             replicas: count("spec"),
             status_replicas: count("status"),
             selector: selector.map(String::from).or_else(of_labels),
+        }
+    }
+}
+
+/// How the API server answered a write.
+pub enum Written {
+    /// The guard may have changed the count.
+    Stored(Scale),
+    RefusedByFreeze(kube::Error),
+    /// By RBAC, a policy or another of the guard's rules.
+    Refused(kube::Error),
+}
+
+impl Written {
+    pub fn is_refused_by_freeze(&self) -> bool {
+        matches!(self, Self::RefusedByFreeze(_))
+    }
+
+    pub fn stored(self) -> kube::Result<Scale> {
+        match self {
+            Self::Stored(scale) => Ok(scale),
+            Self::RefusedByFreeze(error) | Self::Refused(error) => Err(error),
         }
     }
 }
@@ -72,17 +94,26 @@ impl Scaler {
         Ok(Self { api, name: target.name.to_string() })
     }
 
-    pub async fn read(&self) -> Result<Scale> {
+    pub async fn read(&self) -> kube::Result<Scale> {
         Ok(Scale::read(&self.api.get_subresource("scale", &self.name).await?.data))
     }
 
-    /// Returns what was stored, which the guard may have changed. With no count it changes
-    /// nothing, and so shows whether the user may write.
-    pub async fn write(&self, count: Option<i32>, params: &PatchParams) -> Result<Scale> {
+    /// With no count it changes nothing, and so shows whether the user may write.
+    pub async fn write(&self, count: Option<i32>, params: &PatchParams) -> kube::Result<Written> {
         let change = count.map_or_else(|| json!({}), |count| json!({"spec": {"replicas": count}}));
-        let stored =
-            self.api.patch_subresource("scale", &self.name, params, &Patch::Merge(change)).await?;
-        Ok(Scale::read(&stored.data))
+        match self.api.patch_subresource("scale", &self.name, params, &Patch::Merge(change)).await {
+            Ok(stored) => Ok(Written::Stored(Scale::read(&stored.data))),
+            Err(kube::Error::Api(status)) if status.code < 500 => {
+                let causes = status.details.iter().flat_map(|details| &details.causes);
+                let causes = causes.map(|cause| (&*cause.field, &*cause.reason));
+                Ok(if protocol::is_refused_by_freeze(&status.message, causes) {
+                    Written::RefusedByFreeze(kube::Error::Api(status))
+                } else {
+                    Written::Refused(kube::Error::Api(status))
+                })
+            }
+            Err(error) => Err(error),
+        }
     }
 }
 

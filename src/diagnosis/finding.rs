@@ -9,6 +9,8 @@ use crate::text;
 
 /// A message quotes names, and a file may make those as long as it likes.
 const MAX_TEXT_BYTES: usize = 1000;
+/// A command that is cut short may do harm, so this has room for any name that a cluster takes.
+const MAX_FIX_BYTES: usize = 6000;
 
 #[derive(
     Clone,
@@ -49,12 +51,14 @@ pub enum Code {
     NoReadyPods,
     FailingMetrics,
     ScaledToZero,
+    ScaleUpDisabled,
     SuspectTarget,
     AtMaximum,
     ReplicasInManifest,
     ApplyConflict,
     StrandedCount,
     StuckOperator,
+    SecondScaler,
     HeldCountDenied,
     CountChangedLater,
     BadAnnotation,
@@ -113,7 +117,7 @@ impl Finding {
             object: object.to_owned(),
             message: text::clip(message.as_ref(), MAX_TEXT_BYTES),
             // A line break in a name would end a comment.
-            fix: text::clip(&text::plain(fix.as_ref()), MAX_TEXT_BYTES),
+            fix: text::clip(&text::plain(fix.as_ref()), MAX_FIX_BYTES),
             source: None,
             unit: None,
             others: Vec::new(),

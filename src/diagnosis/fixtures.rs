@@ -1,5 +1,6 @@
 //! Small objects for the table tests, as a cluster would give them.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -84,7 +85,8 @@ pub fn workload(replicas: i32) -> Workload {
 pub fn inventory(replicas: i32, hpas: Vec<Hpa>, pods: &[Pod]) -> Inventory {
     let target = TargetLookup::Found(workload(replicas).into());
     let autoscaled = vec![ScaledWorkload::new(target, hpas.into_iter().map(Arc::new).collect())];
-    let mut inventory = Inventory { autoscaled, ..Inventory::default() };
+    let rollouts = Some(HashMap::new());
+    let mut inventory = Inventory { autoscaled, rollouts, ..Inventory::default() };
     for pod in pods {
         inventory.pods.add(pod.clone().into());
     }

@@ -9,10 +9,10 @@ use kube::core::{Selector, SelectorExt};
 use serde_json::Value;
 
 use super::coverage::Installation;
-use super::hpa::Hpa;
+use super::hpa::{Direction, Hpa};
 use super::pods::Pod;
 use super::workload::Workload;
-use crate::model::{AutoscalerSet, Kind, ObjectRef};
+use crate::model::{AutoscalerSet, Kind, ObjectRef, WorkloadRef};
 
 /// What an HPA's `scaleTargetRef` leads to.
 #[derive(Clone, Debug)]
@@ -57,6 +57,13 @@ impl ScaledWorkload {
         if let TargetLookup::Found(workload) = &self.target { Some(workload) } else { None }
     }
 
+    /// A custom resource whose count field is unset. The controller's word confirms it, since a
+    /// user who may not read the CRD can only guess the field.
+    pub fn lacks_count(&self) -> bool {
+        self.workload().is_some_and(|workload| workload.replicas.is_none())
+            && self.scaling().any(|hpa| hpa.reports("FailedGetScale"))
+    }
+
     pub fn all(&self) -> impl Iterator<Item = &Hpa> + Clone {
         self.hpas.iter().map(Arc::as_ref)
     }
@@ -70,6 +77,22 @@ impl ScaledWorkload {
     /// The one that a finding about the workload is reported on.
     pub fn first(&self) -> &Hpa {
         self.scaling().next().unwrap_or(&self.hpas[0])
+    }
+
+    pub fn scaled_object(&self) -> Option<&Hpa> {
+        self.all().find(|one| one.is_scaled_object())
+    }
+
+    /// The setting that switches a direction off, for a workload whose HPA has it off.
+    pub fn why_disabled(&self, direction: Direction) -> String {
+        let (pause, section) = (direction.kedas_pause(), direction.section());
+        // KEDA copies the annotation to its HPA, which helps a user who may not list ScaledObjects.
+        let settings = self.scaled_object().unwrap_or(self.first());
+        match settings.autoscaler.keda {
+            true if settings.is_annotated(pause) => format!("its ScaledObject has {pause}"),
+            true => format!("its ScaledObject sets {section}.selectPolicy to Disabled"),
+            false => format!("{section}.selectPolicy is Disabled"),
+        }
     }
 
     /// Those whose annotations the rules read.
@@ -88,6 +111,9 @@ pub struct Inventory {
     pub defaulted_requests: Arc<DefaultedRequests>,
     /// Each metrics API that does not answer, and why.
     pub silent_apis: BTreeMap<&'static str, String>,
+    /// Argo Rollouts, by the Deployment that each has taken over. Absent if they may be there,
+    /// but could not be listed.
+    pub rollouts: Option<HashMap<WorkloadRef, Workload>>,
     pub installation: Installation,
 }
 

@@ -3,9 +3,12 @@
 use jiff::Timestamp;
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 
+use super::pods::Pod;
+use super::workload;
 use crate::model::annotations::Freeze;
-use crate::model::{Action, AutoscalerSet, Run, Via};
+use crate::model::{Action, AutoscalerSet, Run, Via, WorkloadRef};
 use crate::policy::Reason;
+use crate::text;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Expiry {
@@ -20,8 +23,58 @@ pub enum Expiry {
 pub struct FreezeRequest {
     /// By default the count that is in force.
     pub replicas: Option<i32>,
+    /// The autoscaler may go above `replicas`.
+    pub is_floor: bool,
     pub expiry: Expiry,
     pub reason: Option<String>,
+    pub by: Option<String>,
+}
+
+/// A workload's own pods that have not ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PodCount {
+    pub replicas: i32,
+    pub ready: usize,
+    /// Starting, failing their probe, or shutting down.
+    pub others: usize,
+}
+
+/// What `--wait` waits for.
+#[derive(Clone, Copy, Debug)]
+pub enum PodGoal {
+    Exactly(i32),
+    AtLeast(i32),
+    /// As many ready pods as the workload has replicas by then.
+    CurrentCount,
+}
+
+impl PodCount {
+    pub fn of(workload: &WorkloadRef, replicas: i32, selected: &[Pod]) -> Self {
+        let own =
+            selected.iter().filter(|pod| !pod.has_ended() && workload::may_own(workload, pod));
+        let ready = own.clone().filter(|pod| pod.is_ready() && !pod.is_ignored()).count();
+        Self { replicas, ready, others: own.count() - ready }
+    }
+
+    pub fn meets(self, goal: PodGoal) -> bool {
+        let ready = i32::try_from(self.ready).unwrap_or(i32::MAX);
+        match goal {
+            PodGoal::Exactly(count) => ready == count && self.others == 0,
+            PodGoal::AtLeast(count) => ready >= count,
+            PodGoal::CurrentCount => ready >= self.replicas,
+        }
+    }
+}
+
+impl std::fmt::Display for PodCount {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let ready = text::counted(self.ready, "ready pod", "ready pods");
+        match (self.ready, self.others) {
+            (0, 0) => f.write_str("no pods"),
+            (_, 0) => f.write_str(&ready),
+            (_, others) => write!(f, "{ready}, and {others} starting, unready or stopping"),
+        }
+    }
 }
 
 /// The freeze in force, or else one that has run out.
@@ -30,15 +83,23 @@ pub fn latest_freeze(autoscalers: &AutoscalerSet, now: Timestamp) -> Option<&Fre
     autoscalers.freeze(now).or_else(any)
 }
 
+/// `frozen at 3`, or `kept at 3 or more`
+pub fn terms(freeze: &Freeze) -> String {
+    let count = freeze.replicas;
+    if freeze.is_floor { format!("kept at {count} or more") } else { format!("frozen at {count}") }
+}
+
 impl FreezeRequest {
     pub fn plan(&self, live: i32, earlier: Option<&Freeze>, now: Timestamp) -> Freeze {
         let in_force = earlier.filter(|earlier| earlier.holds_at(now));
         // Expiry wakes nothing, so a freeze at 0 is not over until the workload runs again.
         let continued = in_force.or(earlier.filter(|earlier| earlier.replicas == 0 && live == 0));
+        // Under a floor the count was still the autoscaler's.
+        let continued = continued.filter(|earlier| !earlier.is_floor);
         Freeze {
             replicas: self.replicas.unwrap_or(live),
-            is_floor: false,
-            by: None,
+            is_floor: self.is_floor,
+            by: self.by.clone(),
             until: match self.expiry {
                 Expiry::Unchanged => in_force.and_then(|earlier| earlier.until),
                 Expiry::Never => None,
@@ -94,6 +155,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::diagnosis::fixtures::{LONG_AGO, never_ready, pod};
     use crate::model::Record;
 
     fn at(second: i64) -> Timestamp {
@@ -117,7 +179,8 @@ mod tests {
         let fresh = Freeze { from: Some(3), ..Freeze::default() };
         assert_eq!(again.plan(3, Some(&earlier), at(200)), fresh);
         for (expiry, until) in [(Expiry::Never, None), (Expiry::At(at(70)), Some(at(70)))] {
-            let request = FreezeRequest { replicas: None, expiry, reason: Some(String::new()) };
+            let request =
+                FreezeRequest { expiry, reason: Some(String::new()), ..FreezeRequest::default() };
             let expected = Freeze { until, reason: None, ..earlier.clone() };
             assert_eq!(request.plan(3, Some(&earlier), at(50)), expected);
         }
@@ -136,10 +199,27 @@ mod tests {
             (0, freeze(3, Some(1), Some(5)), Some(0)),
             (4, freeze(4, None, None), Some(4)),
             (0, freeze(0, None, None), None),
+            (9, freeze(6, None, Some(2)).map(|it| Freeze { is_floor: true, ..it }), Some(9)),
         ] {
             let planned = FreezeRequest::default().plan(live, earlier.as_ref(), at(50));
             assert_eq!(planned.from, expected, "{live} {earlier:?}");
         }
+    }
+
+    #[test]
+    fn a_wait_counts_pods_that_are_stopping_but_not_ended_or_foreign_ones() {
+        let stopping = json!({"metadata": {"deletionTimestamp": LONG_AGO}});
+        let failed = json!({"status": {"phase": "Failed"}});
+        let pods = [
+            pod("web", 0, &json!({})),
+            pod("web", 1, &stopping),
+            pod("web", 2, &never_ready()),
+            pod("web", 3, &failed),
+            pod("worker", 0, &json!({})),
+        ];
+        let count = PodCount::of(&WorkloadRef::new("shop", "apps", "Deployment", "web"), 1, &pods);
+        assert_eq!(count, PodCount { replicas: 1, ready: 1, others: 2 });
+        assert!(count.meets(PodGoal::AtLeast(1)) && !count.meets(PodGoal::Exactly(1)));
     }
 
     #[test]

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::last_write::{ManagedFields, SpecWriter};
 use super::pods::{OwnerRef, Pod, PodOwner};
 use crate::model::annotations::PREFIX;
 use crate::model::document::{Origin, typed};
 use crate::model::note::HELD;
-use crate::model::{Kind, WorkloadRef};
+use crate::model::{Kind, ObjectRef, WorkloadRef};
 
 #[derive(Clone, Debug)]
 pub struct Workload {
@@ -27,6 +27,8 @@ pub struct Workload {
     pub writers: Vec<SpecWriter>,
     pub controller: Option<OwnerRef>,
     pub replicas_path: String,
+    /// The Deployment that an Argo Rollout takes its pod template from.
+    pub template_from: Option<WorkloadRef>,
     pub origin: Option<Origin>,
     /// What a manifest has for the count, if that is still a variable.
     pub replicas_variable: Option<String>,
@@ -91,6 +93,9 @@ impl Workload {
             writers: SpecWriter::all(&managed, &path.split('.').skip(1).collect::<Vec<_>>()),
             controller: owners.into_iter().find(|owner| owner.controller),
             replicas_path: path.clone(),
+            template_from: at(".spec.workloadRef")
+                .and_then(|lender| typed::<ObjectRef>(lender).ok())
+                .map(|of| WorkloadRef::new(&reference.namespace, of.group(), &of.kind, &of.name)),
             reference,
             origin: None,
             replicas_variable: None,
@@ -102,27 +107,46 @@ impl Workload {
         format!("{} {}", self.reference.kind, self.reference.name)
     }
 
+    /// A merge patch that sets the count.
+    pub fn count_patch(&self, count: i32) -> Value {
+        let keys = self.replicas_path.rsplit('.').filter(|key| !key.is_empty());
+        keys.fold(json!(count), |inner, key| json!({key: inner}))
+    }
+
     pub fn as_owner(&self) -> PodOwner<'_> {
         PodOwner { kind: &self.reference.kind, name: &self.reference.name }
     }
 
-    /// An operator's resource makes its pods through objects of any name, so it may own them all.
     pub fn has_known_pods(&self) -> bool {
-        let WorkloadRef { group, kind, .. } = &self.reference;
-        Kind::built_in().iter().any(|known| known.group == *group && known.name == *kind)
-            || matches!(kind.as_str(), "Rollout" | "DeploymentConfig")
+        has_known_pods(&self.reference)
     }
 
     /// Whether the pods of another owner are in effect this workload's.
     pub fn takes_over(&self, owner: PodOwner) -> bool {
         match (self.reference.kind.as_str(), owner.kind) {
-            ("ReplicaSet" | "ReplicationController", "Pod") | ("Rollout", "Deployment") => true,
+            ("ReplicaSet" | "ReplicationController", "Pod") => true,
+            // Manifests do not show whether the Deployment that lends its template has pods.
+            ("Rollout", "Deployment") => self.origin.is_some(),
             // These are the workload's own controller.
             _ => self.controller.as_ref().is_some_and(|above| {
                 (above.kind.as_str(), above.name.as_str()) == (owner.kind, owner.name)
             }),
         }
     }
+}
+
+/// An operator's resource makes its pods through objects of any name, so it may own them all.
+fn has_known_pods(WorkloadRef { group, kind, .. }: &WorkloadRef) -> bool {
+    Kind::built_in().iter().any(|known| known.group == *group && known.name == *kind)
+        || matches!(kind.as_str(), "Rollout" | "DeploymentConfig")
+}
+
+/// For a pod that the workload's selector matches.
+pub fn may_own(workload: &WorkloadRef, pod: &Pod) -> bool {
+    let is_it = |kind: &str, name: &str| workload.kind == kind && workload.name == name;
+    !has_known_pods(workload)
+        || is_it(pod.owner().kind, pod.owner().name)
+        || pod.metadata.owner_references.iter().any(|owner| is_it(&owner.kind, &owner.name))
 }
 
 fn as_pod_of(workload: &WorkloadRef, mut template: Pod) -> Pod {

@@ -12,7 +12,8 @@ use crate::support::{assert_has, column, content_hpa, options};
 
 /// Denies an update of this resource of `apps` unless the expression holds.
 pub async fn require(lab: &Lab, resource: &str, expression: &str, message: &str) -> Result<()> {
-    let object = |kind| cluster_scoped("admissionregistration.k8s.io/v1", kind, "rule");
+    let name = resource.replace('/', "-");
+    let object = |kind| cluster_scoped("admissionregistration.k8s.io/v1", kind, &name);
     let rule = json!({
         "operations": ["UPDATE"],
         "apiGroups": ["apps"],
@@ -24,7 +25,7 @@ pub async fn require(lab: &Lab, resource: &str, expression: &str, message: &str)
         "validations": [{"expression": expression, "message": message}],
     }));
     let binding = object("ValidatingAdmissionPolicyBinding")
-        .with_spec(json!({"policyName": "rule", "validationActions": ["Deny"]}));
+        .with_spec(json!({"policyName": name, "validationActions": ["Deny"]}));
     lab.api.create_all([policy, binding]).await
 }
 
@@ -42,13 +43,13 @@ pub async fn finds(lab: &Lab, flags: &str, expected: &[&str]) -> Result<Value> {
     Ok(findings)
 }
 
-fn by_external(name: &str, metric: &str, min: i64, max: i64) -> Value {
+pub fn by_external(name: &str, metric: &str, min: i64, max: i64) -> Value {
     let external = json!({"metric": {"name": metric}, "target": {"type": "Value", "value": 6}});
     hpa(name, &deployment(name, 1), min, max)
         .with_spec(json!({"metrics": [{"type": "External", "external": external}]}))
 }
 
-fn steady(value: i64) -> Load {
+pub fn steady(value: i64) -> Load {
     let now = format!("{:.0}", jiff::Timestamp::now());
     Load::Items(vec![json!({"metricName": "m", "timestamp": now, "value": value.to_string()})])
 }
@@ -128,11 +129,7 @@ async fn each_puzzle_is_led_to_its_cause() -> Result<()> {
     let findings = finds(&lab, "", &expected).await?;
     assert_has(
         column(&findings, "message").concat(),
-        &[
-            "hands off",
-            "1 of its 3 pods from StatefulSet db",
-            "3 of its 6 pods from Deployment worker",
-        ],
+        &["hands off", "1 pod of StatefulSet db", "3 pods of Deployment worker"],
     );
     let fixes = column(&findings, "fix").concat();
     assert_eq!((fixes.matches("maxReplicas").count(), fixes.contains("delete")), (1, false));

@@ -62,16 +62,7 @@ async fn a_stranded_count_and_a_stuck_operator_are_found_and_their_fixes_work() 
     let lab = guarded("--set replicaCount=1").await?;
     lab.define("example.com/v1", "Cache", json!({})).await?;
     let cache = named("example.com/v1", "Cache", "main").with_spec(json!({"size": 2, "port": 80}));
-    let uid = lab.api.create(&cache).await?.body["metadata"]["uid"].take();
-    let controller = json!({
-        "apiVersion": "example.com/v1",
-        "kind": "Cache",
-        "name": "main",
-        "uid": uid,
-        "controller": true,
-    });
-    let owned =
-        deployment("main-pods", 3).with(json!({"metadata": {"ownerReferences": [controller]}}));
+    let owned = deployment("main-pods", 3).with(controlled_by(&lab, &cache).await?);
     let web = deployment("web", 3);
     for workload in [&owned, &web] {
         at_rest(&lab, workload, &content_hpa(workload)).await?;
@@ -100,8 +91,20 @@ async fn a_stranded_count_and_a_stuck_operator_are_found_and_their_fixes_work() 
     finds(&lab, "", &[]).await.map(drop)
 }
 
+/// Creates the owner, and returns the change that makes a workload its own.
+pub async fn controlled_by(lab: &Lab, owner: &Value) -> Result<Value> {
+    let controller = json!({
+        "apiVersion": owner["apiVersion"],
+        "kind": owner["kind"],
+        "name": owner["metadata"]["name"],
+        "uid": lab.api.create(owner).await?.body["metadata"]["uid"],
+        "controller": true,
+    });
+    Ok(json!({"metadata": {"ownerReferences": [controller]}}))
+}
+
 /// A webhook after the guard's that sets every Deployment named `pinned` to 2.
-async fn pin_counts(lab: &Lab) -> Result<()> {
+pub async fn pin_counts(lab: &Lab) -> Result<()> {
     let answer = async |Json(review): Json<Value>| {
         let patch = json!([{"op": "add", "path": "/spec/replicas", "value": 2}]);
         let patch = BASE64_STANDARD.encode(patch.to_string());

@@ -229,7 +229,10 @@ async fn memory_just_under_its_target_keeps_four_replicas() -> Result<()> {
     lab.api.reports(&hpa, "ScaleDownStabilized").await?;
     let explained = lab.hpa_guard("explain hpa/web -o json").await?.ok()?.json()?;
     assert_eq!([&explained["metrics"][0]["proposal"], &explained["desiredReplicas"]], [2, 4]);
-    assert_has(explained["steps"].to_string(), &["highest proposal of the last 10m"]);
+    assert_has(
+        explained["steps"].to_string(),
+        &["highest count that was asked for in the last 10m"],
+    );
     Ok(())
 }
 

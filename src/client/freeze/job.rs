@@ -9,16 +9,16 @@ use kube::Client;
 use kube::api::PatchParams;
 
 use super::marks::{self, Marks};
+use super::pods;
 use crate::client::autoscaled::{AutoscaledWorkload, StoredAutoscaler};
 use crate::client::records;
-use crate::client::scale::Scaler;
-use crate::diagnosis::maintenance::{self, FreezeRequest};
+use crate::client::scale::{Scaler, Written};
+use crate::diagnosis::maintenance::{self, FreezeRequest, PodCount};
 use crate::model::annotations::Freeze;
-use crate::model::protocol;
 
 /// The guard knows a freeze's end from its loss by this name.
 const FIELD_MANAGER: &str = "hpa-guard-freeze";
-/// For the guard's replicas to hear of an annotation, which takes milliseconds.
+/// For the guard's pods to hear of an annotation, which takes milliseconds.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
@@ -28,18 +28,24 @@ pub struct Frozen {
     pub freeze: Freeze,
     /// The autoscalers that carry it.
     pub carriers: Vec<StoredAutoscaler>,
+    /// Its autoscaler would start it from the 0 that it is frozen at.
+    pub is_asleep: bool,
+    /// The freeze or floor that was in force before.
+    pub replaced: Option<Freeze>,
 }
 
 pub enum Unfrozen {
     WasNotFrozen {
-        replicas: i32,
-        minimum: i32,
+        /// The count to start it with, if it is at 0 and nothing else would.
+        needs_start: Option<i32>,
     },
     /// It has the count that it had.
     At(i32),
     /// KEDA's pause holds it now.
     Paused(i32),
     Woken(i32),
+    /// It is at 0, and its autoscaler starts it when there is work.
+    Asleep,
     /// It was at 0 before the freeze, or nothing shows that the freeze took it there.
     StillStopped {
         minimum: i32,
@@ -49,6 +55,8 @@ pub enum Unfrozen {
 pub struct Job<'a> {
     client: &'a Client,
     chosen: &'a AutoscaledWorkload,
+    /// The workload, as messages name it.
+    name: String,
     scaler: Scaler,
     /// A dry run if the whole job is one.
     params: PatchParams,
@@ -59,6 +67,7 @@ impl<'a> Job<'a> {
     pub fn new(
         client: &'a Client,
         chosen: &'a AutoscaledWorkload,
+        name: String,
         is_dry_run: bool,
         dry_runs: usize,
     ) -> Result<Self> {
@@ -66,12 +75,12 @@ impl<'a> Job<'a> {
         let scaler = Scaler::new(client, oldest, chosen.resource.as_deref())?;
         let field_manager = Some(FIELD_MANAGER.to_owned());
         let params = PatchParams { dry_run: is_dry_run, field_manager, ..PatchParams::default() };
-        Ok(Self { client, chosen, scaler, params, dry_runs })
+        Ok(Self { client, chosen, name, scaler, params, dry_runs })
     }
 
     pub async fn freeze(&self, request: &FreezeRequest) -> Result<Frozen> {
-        let AutoscaledWorkload { workload, autoscalers, stored, .. } = self.chosen;
-        let failed = |outcome: &str| format!("the freeze failed, and {workload} {outcome}");
+        let AutoscaledWorkload { autoscalers, stored, .. } = self.chosen;
+        let failed = |outcome: &str| format!("the freeze failed, and {} {outcome}", self.name);
         // Once the annotation is there, the guard may move the count by itself.
         let live = self.count_for_writing().await.with_context(|| failed("is left as it was"))?;
         let now = Timestamp::now();
@@ -96,7 +105,12 @@ impl<'a> Job<'a> {
             let other = [live, earlier, freeze.replicas, autoscalers.range().max].into_iter().max();
             let other = other.unwrap_or(0).saturating_add(1);
             until_settled(async || {
-                if self.holds(freeze.replicas, other).await? {
+                let holds = if freeze.is_floor {
+                    self.holds_floor(freeze.replicas, other).await?
+                } else {
+                    self.holds(freeze.replicas, other).await?
+                };
+                if holds {
                     return Ok(true);
                 }
                 ensure!(freeze.holds_at(Timestamp::now()), "it ran out before it took hold");
@@ -109,9 +123,13 @@ impl<'a> Job<'a> {
             .await
         };
         match held.await {
-            Ok(()) => Ok(Frozen { freeze, carriers }),
+            Ok(()) => {
+                let is_asleep = autoscalers.is_kedas() || (live == 0 && autoscalers.holds_zero());
+                let replaced = autoscalers.freeze(now).cloned();
+                Ok(Frozen { freeze, carriers, is_asleep, replaced })
+            }
             Err(error) => {
-                let moved = (was_marked && freeze.replicas != live && !self.params.dry_run)
+                let moved = (was_marked && freeze.fit(live) != live && !self.params.dry_run)
                     .then_some((live, freeze.replicas));
                 let undone = self.take_back(&marks, &carriers, moved).await;
                 Err(error.context(failed(&undone.unwrap_or_else(|outcome| outcome.to_string()))))
@@ -155,7 +173,7 @@ impl<'a> Job<'a> {
 
     pub async fn unfreeze(&self) -> Result<Unfrozen> {
         let AutoscaledWorkload { workload, autoscalers, stored, .. } = self.chosen;
-        let range = autoscalers.range();
+        let (name, range) = (&self.name, autoscalers.range());
         let minimum = range.min.max(1);
         let at_zero = maintenance::latest_freeze(autoscalers, Timestamp::now())
             .filter(|freeze| freeze.replicas == 0);
@@ -173,34 +191,45 @@ impl<'a> Job<'a> {
             }
             Ok(before)
         };
-        let before = unmarked.await.with_context(|| format!("cannot unfreeze {workload}"))?;
+        let before = unmarked.await.with_context(|| format!("cannot unfreeze {name}"))?;
 
         let replicas = (self.scaler.read().await)
-            .with_context(|| format!("{workload} is not frozen now, but its count cannot be read"))?
+            .with_context(|| format!("{name} is not frozen now, but its count cannot be read"))?
             .replicas;
+        let wakes_itself = autoscalers.holds_zero();
         if !stored.iter().any(|one| Marks::on(one).speak_of_a_freeze()) {
-            return Ok(Unfrozen::WasNotFrozen { replicas, minimum });
+            let is_stopped = replicas == 0 && !wakes_itself;
+            return Ok(Unfrozen::WasNotFrozen { needs_start: is_stopped.then_some(minimum) });
         }
-        if replicas > 0 && autoscalers.is_paused() {
+        let before = before.filter(|&before| before > 0);
+        if autoscalers.is_paused() && (replicas > 0 || before.is_none()) {
             return Ok(Unfrozen::Paused(replicas));
         }
         if replicas > 0 {
             return Ok(Unfrozen::At(replicas));
         }
-        let Some(before) = before.filter(|&before| before > 0) else {
-            return Ok(Unfrozen::StillStopped { minimum });
+        let Some(before) = before else {
+            return Ok(if wakes_itself {
+                Unfrozen::Asleep
+            } else {
+                Unfrozen::StillStopped { minimum }
+            });
         };
-        // Zero keeps an HPA switched off, so it cannot bring the workload back itself.
+        // An HPA wakes a workload only from a zero that it wrote itself.
         let start = range.fit(before).max(1);
         if !self.params.dry_run {
             let woken =
                 until_settled(async || Ok(self.scale_unless_frozen(start).await?.is_some()));
             woken.await.with_context(|| {
                 let scale = workload.kubectl("scale");
-                format!("{workload} is unfrozen but still at 0; run {scale} --replicas={start}")
+                format!("{name} is unfrozen but still at 0; run {scale} --replicas={start}")
             })?;
         }
         Ok(Unfrozen::Woken(start))
+    }
+
+    pub async fn count_pods(&self) -> Result<PodCount> {
+        pods::count(self.client, &self.chosen.workload, &self.scaler).await
     }
 
     async fn count_before(&self, freeze: &Freeze) -> Option<i32> {
@@ -219,31 +248,44 @@ impl<'a> Job<'a> {
 
     /// The count, by a request that fails if the user may not change it.
     async fn count_for_writing(&self) -> Result<i32> {
-        Ok(self.scaler.write(None, &self.params.clone().dry_run()).await?.replicas)
+        Ok(self.scaler.write(None, &self.params.clone().dry_run()).await?.stored()?.replicas)
     }
 
     /// Dry runs show what the guard really does, whatever its configuration seems to say.
     async fn holds(&self, frozen: i32, other: i32) -> Result<bool> {
-        let dry_run = self.params.clone().dry_run();
-        let trials = (0..self.dry_runs).map(|_| async {
-            match self.scaler.write(Some(other), &dry_run).await {
-                Err(error) if is_refused_by_freeze(&error) => Ok(true),
-                // A policy may refuse so many, which says only that the freeze did not.
-                Err(error) if crate::api::status_code(&error).is_some_and(|code| code < 500) => {
-                    Ok(false)
-                }
-                outcome => outcome.map(|_| false),
-            }
-        });
-        let is_refusing = try_join_all(trials).await?.into_iter().all(|is_refused| is_refused);
+        // A policy may refuse so many too, which says nothing of the freeze.
+        let is_refusing = self.try_count(other).await?.iter().all(Written::is_refused_by_freeze);
         Ok(is_refusing && self.scale_unless_frozen(frozen).await? == Some(frozen))
+    }
+
+    /// A fall must stop at the floor, and a rise must not meet an earlier freeze.
+    async fn holds_floor(&self, floor: i32, above: i32) -> Result<bool> {
+        let may_rise = floor < self.chosen.autoscalers.range().max;
+        if may_rise && self.try_count(above).await?.iter().any(Written::is_refused_by_freeze) {
+            return Ok(false);
+        }
+        let mut live = self.scaler.read().await?.replicas;
+        if live < floor {
+            live = self.scale_unless_frozen(floor).await?.unwrap_or(live);
+        }
+        let stops_there = |trial: &Written| match trial {
+            Written::Stored(scale) => scale.replicas == floor,
+            refused => refused.is_refused_by_freeze() && live == floor,
+        };
+        Ok(live >= floor && self.try_count(0).await?.iter().all(stops_there))
+    }
+
+    async fn try_count(&self, count: i32) -> Result<Vec<Written>> {
+        let dry_run = self.params.clone().dry_run();
+        let trials = (0..self.dry_runs).map(|_| self.scaler.write(Some(count), &dry_run));
+        Ok(try_join_all(trials).await?)
     }
 
     /// The count that was stored, or nothing if a freeze refused the write.
     async fn scale_unless_frozen(&self, count: i32) -> Result<Option<i32>> {
-        match self.scaler.write(Some(count), &self.params).await {
-            Err(error) if is_refused_by_freeze(&error) => Ok(None),
-            stored => Ok(Some(stored?.replicas)),
+        match self.scaler.write(Some(count), &self.params).await? {
+            Written::RefusedByFreeze(_) => Ok(None),
+            written => Ok(Some(written.stored()?.replicas)),
         }
     }
 }
@@ -253,22 +295,12 @@ async fn until_settled(mut has_followed: impl AsyncFnMut() -> Result<bool>) -> R
     while !has_followed().await? {
         if Instant::now() >= deadline {
             bail!(
-                "the guard did not follow within 10s; is this kind among the chart's extraKinds?"
+                "the guard did not act on the change within 10s; check that the chart's extraKinds \
+                 lists this kind"
             );
         }
         tokio::time::sleep(pause).await;
         pause = LONGEST_PAUSE.min(pause * 2);
     }
     Ok(())
-}
-
-fn is_refused_by_freeze(error: &anyhow::Error) -> bool {
-    let Some(kube::Error::Api(status)) = error.downcast_ref() else {
-        return false;
-    };
-    let causes = status.details.iter().flat_map(|details| &details.causes);
-    protocol::is_refused_by_freeze(
-        &status.message,
-        causes.map(|cause| (&*cause.field, &*cause.reason)),
-    )
 }

@@ -12,13 +12,14 @@ use crate::client::autoscaled::{Annotations, StoredAutoscaler};
 use crate::client::autoscalers;
 use crate::model::Autoscaler;
 use crate::model::annotations::{
-    FROZEN_FROM, FROZEN_REASON, FROZEN_REPLICAS, FROZEN_UNTIL, Freeze,
+    FLOOR_REPLICAS, FROZEN_BY, FROZEN_FROM, FROZEN_REASON, FROZEN_REPLICAS, FROZEN_UNTIL, Freeze,
 };
 
 /// Tells apart two freezes that say the same, so that one that fails takes back only its own.
 /// It is no setting, and so is outside the prefix that the guard reads.
 const ID: &str = "freeze.hpa-guard.io/id";
-const KEYS: [&str; 5] = [FROZEN_REPLICAS, FROZEN_UNTIL, FROZEN_REASON, FROZEN_FROM, ID];
+const KEYS: [&str; 7] =
+    [FROZEN_REPLICAS, FLOOR_REPLICAS, FROZEN_UNTIL, FROZEN_REASON, FROZEN_FROM, FROZEN_BY, ID];
 /// An autoscaler's status changes every few seconds at most, so a second try is rare.
 const TRIES: usize = 10;
 
@@ -28,8 +29,10 @@ pub struct Marks(Annotations);
 
 impl Marks {
     pub fn new(freeze: &Freeze) -> Self {
+        let count = if freeze.is_floor { FLOOR_REPLICAS } else { FROZEN_REPLICAS };
         let values = [
-            (FROZEN_REPLICAS, Some(freeze.replicas.to_string())),
+            (FROZEN_BY, freeze.by.clone()),
+            (count, Some(freeze.replicas.to_string())),
             (FROZEN_UNTIL, freeze.until.map(|until| format!("{until:.0}"))),
             (FROZEN_REASON, freeze.reason.clone()),
             (FROZEN_FROM, freeze.from.map(|count| count.to_string())),
@@ -50,7 +53,7 @@ impl Marks {
 
     /// As opposed to what is left when someone removes a freeze by hand.
     pub fn speak_of_a_freeze(&self) -> bool {
-        self.0.contains_key(FROZEN_REPLICAS) || self.0.contains_key(FROZEN_UNTIL)
+        [FROZEN_REPLICAS, FLOOR_REPLICAS, FROZEN_UNTIL].iter().any(|key| self.0.contains_key(*key))
     }
 
     /// Release 0.1.0 wrote no id.

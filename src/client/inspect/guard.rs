@@ -2,10 +2,11 @@
 //!
 //! A webhook that fails open fails silently, so its answer is the only evidence.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use anyhow::Result;
 use futures::StreamExt;
+use jiff::Timestamp;
 use k8s_openapi::api::admissionregistration::v1::{MutatingWebhook, MutatingWebhookConfiguration};
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 use k8s_openapi::api::core::v1::Namespace;
@@ -29,7 +30,11 @@ pub async fn installation<'a>(
     autoscalers: impl IntoIterator<Item = &'a Autoscaler>,
 ) -> Installation {
     let (mut hpas, mut targets) = (BTreeMap::new(), HashMap::new());
+    let (mut with_freeze, now) = (HashSet::new(), Timestamp::now());
     for autoscaler in autoscalers {
+        if autoscaler.overrides.freeze_at(now).is_some() {
+            with_freeze.insert(autoscaler.namespace.as_str());
+        }
         let hpa: &mut Option<&str> = hpas.entry(autoscaler.namespace.as_str()).or_default();
         if autoscaler.kind == AutoscalerKind::Hpa {
             hpa.get_or_insert(&autoscaler.name);
@@ -41,6 +46,9 @@ pub async fn installation<'a>(
         hpas.insert(client.default_namespace(), None);
     }
     let mut installation = in_namespaces(client, &hpas).await;
+    for (name, facts) in &mut installation.namespaces {
+        facts.has_freeze = with_freeze.contains(name.as_str());
+    }
     for (key, target) in targets {
         if let Ok(Some(resource)) = kinds::scalable(client, target).await {
             let resource = kind::qualified_resource(&resource.plural, &resource.group);

@@ -8,11 +8,11 @@ use jiff::Timestamp;
 use super::ClusterReader;
 use crate::api;
 use crate::client::records;
-use crate::diagnosis::checks::guard;
-use crate::diagnosis::checks::holds::{self, OwnerResource};
+use crate::diagnosis::checks::rivals::{self, OwnerResource};
+use crate::diagnosis::checks::{guard, holds};
 use crate::diagnosis::pods::OwnerRef;
 use crate::diagnosis::{Finding, Inventory, ScaledWorkload, TargetLookup};
-use crate::model::{Ledger, ObjectRef, Record, kind};
+use crate::model::{Ledger, Mode, ObjectRef, Record, kind};
 
 /// Stranded counts and stuck operators, and a finding for whatever could not be read.
 pub async fn check(
@@ -30,7 +30,9 @@ pub async fn check(
                 .into_iter()
                 .collect();
         }
-        Err(error) => return vec![reader.minor_gap("replicaaudits", "who was held", &error)],
+        Err(error) => {
+            return vec![reader.minor_gap("replicaaudits", "the guard's records", &error)];
+        }
     };
     let by_workload = inventory.autoscaled.iter().map(|one| {
         let found = one.workload().map(|workload| workload.reference.clone());
@@ -42,7 +44,7 @@ pub async fn check(
     for ledger in &ledgers {
         match ledger.latest().and_then(|latest| by_workload.get(&latest.workload())) {
             Some(autoscaled) => {
-                findings.extend(stuck_operator(reader, inventory, autoscaled, ledger, now).await);
+                findings.extend(rivals(reader, inventory, autoscaled, ledger, now).await);
             }
             None => {
                 if let Some(hold) = holds::last_hold(ledger) {
@@ -75,7 +77,25 @@ pub async fn check(
     findings
 }
 
-pub async fn stuck_operator(
+/// The writers that keep fighting the workload's autoscaler.
+pub async fn rivals(
+    reader: &ClusterReader<'_>,
+    inventory: &Inventory,
+    autoscaled: &ScaledWorkload,
+    ledger: &Ledger,
+    now: Timestamp,
+) -> impl Iterator<Item = Finding> {
+    let mode = inventory.installation.coverage(&autoscaled.autoscalers).mode;
+    let scaler = rivals::second_scaler(autoscaled, ledger, mode, now);
+    // In a gentler mode its next write passes.
+    let stuck = match mode {
+        Some(Mode::Audit | Mode::Off) => None,
+        _ => stuck_operator(reader, inventory, autoscaled, ledger, now).await,
+    };
+    stuck.into_iter().chain(scaler)
+}
+
+async fn stuck_operator(
     reader: &ClusterReader<'_>,
     inventory: &Inventory,
     autoscaled: &ScaledWorkload,
@@ -83,10 +103,10 @@ pub async fn stuck_operator(
     now: Timestamp,
 ) -> Option<Finding> {
     let workload = autoscaled.workload()?;
-    let repeat = holds::ongoing_repeat(ledger, workload, now)?;
+    let repeat = rivals::ongoing_repeat(autoscaled, ledger, now)?;
     let namespace = &workload.reference.namespace;
     let Some(controller) = &workload.controller else {
-        return Some(holds::stuck_operator(autoscaled, &repeat, None));
+        return Some(rivals::stuck_operator(autoscaled, &repeat, None));
     };
     let owner = read_owner(reader, namespace, controller).await;
     // The guard has told it the count since, and its last loop is over.
@@ -94,7 +114,7 @@ pub async fn stuck_operator(
     let status = inventory.installation.status(namespace);
     let is_told = status.is_some_and(|status| status.owners.split(' ').any(|one| one == resource));
     let is_settled = is_told && !owner.asks_for(repeat.latest.asked);
-    (!is_settled).then(|| holds::stuck_operator(autoscaled, &repeat, Some(&owner)))
+    (!is_settled).then(|| rivals::stuck_operator(autoscaled, &repeat, Some(&owner)))
 }
 
 async fn read_owner(

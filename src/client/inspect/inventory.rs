@@ -16,7 +16,7 @@ use crate::api;
 use crate::client::autoscalers::{self, Progress};
 use crate::diagnosis::Severity::{Info, Warning};
 use crate::diagnosis::hpa::Hpa;
-use crate::diagnosis::workload::Workload;
+use crate::diagnosis::workload::{ScalePaths, Workload};
 use crate::diagnosis::{Code, Finding, Inventory, ScaledWorkload, TargetLookup};
 use crate::model::{ObjectRef, WorkloadRef};
 use crate::text::{self, shell_word};
@@ -119,6 +119,13 @@ impl ClusterReader<'_> {
         inventory.autoscaled =
             grouped.map(|(target, hpas)| ScaledWorkload::new(target, hpas)).collect();
 
+        let mut workloads = inventory.autoscaled.iter().filter_map(ScaledWorkload::workload);
+        inventory.rollouts = if workloads.any(|workload| workload.replicas == Some(0)) {
+            self.rollouts().await.ok()
+        } else {
+            Some(HashMap::new())
+        };
+
         let pods = api::scoped::<Pod>(self.client, self.namespace);
         if let Err(error) = self.each(&pods, "pods", |pod| inventory.pods.add(pod)).await {
             gaps.push(self.gap("pods", "the requests and labels of running pods", &error));
@@ -129,6 +136,25 @@ impl ClusterReader<'_> {
             gaps.push(self.gap("limitranges", "default requests", &error));
         }
         inventory
+    }
+
+    async fn rollouts(&self) -> Result<HashMap<WorkloadRef, Workload>> {
+        let (api_version, kind) = ("argoproj.io/v1alpha1".into(), "Rollout".into());
+        let kind = ObjectRef { api_version, kind, name: "".into() };
+        let mut rollouts = HashMap::new();
+        let Some(resource) = kinds::scalable(self.client, &kind).await? else {
+            return Ok(rollouts);
+        };
+        let objects = api::dynamic(self.client, &resource, self.namespace);
+        self.each(&objects, &resource.plural, |object: Value| {
+            let [namespace, name] = identity(&object);
+            let reference = WorkloadRef::new(namespace, &resource.group, &resource.kind, name);
+            if let Ok(rollout) = Workload::read(reference, &object, &ScalePaths::default()) {
+                rollouts.extend(rollout.template_from.clone().map(|lender| (lender, rollout)));
+            }
+        })
+        .await?;
+        Ok(rollouts)
     }
 
     /// What each namespace and name leads to, in the kind that `kind` names.
@@ -186,15 +212,27 @@ impl ClusterReader<'_> {
     }
 
     pub fn gap(&self, resource: &str, subject: &str, error: &anyhow::Error) -> Finding {
+        self.gap_in(&format!("list {}", shell_word(resource)), resource, subject, error)
+    }
+
+    /// `request` is what `kubectl auth can-i` takes.
+    pub fn gap_in(
+        &self,
+        request: &str,
+        object: &str,
+        subject: &str,
+        error: &anyhow::Error,
+    ) -> Finding {
         let namespace = self.namespace.unwrap_or_default();
         let scope =
             self.namespace.map_or("-A".to_owned(), |name| format!("-n {}", shell_word(name)));
-        let fix = format!(
-            "kubectl auth can-i list {} {scope}  # ask for this permission if it says no",
-            shell_word(resource)
-        );
+        let fix = if api::status_code(error) == Some(403) {
+            format!("kubectl auth can-i {request} {scope}  # ask for this permission if it says no")
+        } else {
+            "# mend what the message names, then run this again".to_owned()
+        };
         let message = format!("could not check {subject}: {}", api::describe(error));
-        Finding::new(Code::NotChecked, Warning, namespace, resource, message, fix)
+        Finding::new(Code::NotChecked, Warning, namespace, object, message, fix)
     }
 
     /// For what `view` need not include, so that being refused it is no failure.

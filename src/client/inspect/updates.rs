@@ -17,10 +17,8 @@ use serde_json::{Value, json};
 use super::kinds;
 use crate::api;
 use crate::diagnosis::checks::guard::{self, UpdateTrouble};
-use crate::diagnosis::coverage::Reach;
 use crate::diagnosis::workload::Workload;
 use crate::diagnosis::{Code, Finding, Inventory, ScaledWorkload, Severity};
-use crate::model::Mode;
 
 /// Each calls every webhook and policy of the cluster.
 const MAX_WORKLOADS: usize = 200;
@@ -34,8 +32,10 @@ pub async fn check<'a>(
 ) -> Vec<Finding> {
     let held = workloads.filter_map(|autoscaled| {
         let coverage = inventory.installation.coverage(&autoscaled.autoscalers);
-        let is_held = coverage.reach == Reach::Covered && coverage.mode == Some(Mode::Enforce);
-        autoscaled.workload().filter(|_| is_held).map(|workload| (autoscaled, workload))
+        autoscaled
+            .workload()
+            .filter(|_| coverage.is_enforced())
+            .map(|workload| (autoscaled, workload))
     });
     let held: Vec<_> = held.collect();
     let (mut patchable, mut trials) = (HashMap::new(), Vec::new());
@@ -56,8 +56,9 @@ pub async fn check<'a>(
     let found: Vec<_> = trials.buffered(AT_ONCE).collect().await;
     let gap = (untried > 0).then(|| {
         let message = format!(
-            "did not try what policies and other webhooks make of a held update on {untried} of \
-             {} workloads: it takes the right to patch them, and stops at {MAX_WORKLOADS}",
+            "did not check whether a policy or another webhook interferes with deploys of \
+             {untried} of {} workloads. That needs the right to patch them, and one run checks at \
+             most {MAX_WORKLOADS}",
             held.len()
         );
         let fix = "# choose fewer with -n or -l, as a user who may deploy them";
@@ -114,8 +115,7 @@ async fn try_update(
         }
         Err(kube::Error::Api(denial)) if matches!(denial.code, 400 | 403 | 422) => {
             // A policy may as well deny this user, or the image. The guard lets 0 through.
-            let zero = path.rsplit('.').filter(|key| !key.is_empty());
-            let zero = zero.fold(json!(0), |inner, key| json!({key: inner}));
+            let zero = workload.count_patch(0);
             let is_the_count =
                 denial.message.to_lowercase().contains("replicas") || dry_run(zero).await.is_ok();
             is_the_count.then_some((live, UpdateTrouble::Denied(denial.message)))

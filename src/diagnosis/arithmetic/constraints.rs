@@ -5,7 +5,7 @@ use std::time::Duration;
 use humantime::format_duration;
 use jiff::Timestamp;
 
-use crate::diagnosis::hpa::{Hpa, RatePolicy, RateUnit, ScalingRules, SelectPolicy};
+use crate::diagnosis::hpa::{Direction, Hpa, RatePolicy, RateUnit, ScalingRules, SelectPolicy};
 
 const fn policy(unit: RateUnit, value: i32) -> RatePolicy {
     RatePolicy { unit, value, period_seconds: 15 }
@@ -25,21 +25,38 @@ pub struct Constraints<'a> {
 }
 
 impl Constraints<'_> {
-    /// The count that the controller writes next. Each limit that bears on it adds a step.
+    /// The count that the controller writes next. Each limit that bears on it adds a step, but for
+    /// a disabled direction, whose cause may lie in a ScaledObject.
     pub fn apply(&self, proposal: i32, steps: &mut Vec<String>) -> i32 {
         let (hpa, current) = (self.hpa, self.current);
+        if hpa.has_disabled(Direction::of(current, proposal)) {
+            return current;
+        }
         let mut count = self.stabilize(proposal, steps);
         let advice = |usual: &str| match &self.doubt {
             Some(doubt) => format!("changing it may not help, since {doubt}"),
             None => usual.to_owned(),
         };
+        // KEDA undoes a change to its HPA.
+        let [min_field, max_field] = if hpa.autoscaler.keda {
+            ["The ScaledObject's minReplicaCount", "The ScaledObject's maxReplicaCount"]
+        } else {
+            ["minReplicas", "maxReplicas"]
+        };
         if count > hpa.max() {
             let advice = advice("raise it to get more");
-            steps.push(format!("maxReplicas caps that at {}; {advice}.", hpa.max()));
+            steps.push(format!("{max_field} caps that at {}; {advice}.", hpa.max()));
             count = hpa.max();
         } else if count < hpa.min() {
-            let advice = advice("lower it to get fewer");
-            steps.push(format!("minReplicas holds that at {}; {advice}.", hpa.min()));
+            steps.push(match (hpa.min(), hpa.autoscaler.keda) {
+                (1, true) => "KEDA's HPA stops at 1. If the ScaledObject's minReplicaCount is 0, \
+                              KEDA itself goes to 0 once no trigger has been active for its \
+                              cooldownPeriod."
+                    .to_owned(),
+                (min, _) => {
+                    format!("{min_field} holds that at {min}; {}.", advice("lower it to get fewer"))
+                }
+            });
             count = hpa.min();
         }
         if let Some((limit, why)) = self.rate_limit(count > current)
@@ -77,20 +94,18 @@ impl Constraints<'_> {
             ("ScaleDownStabilized", "down", "highest")
         };
         let rule = format!(
-            "Scaling {direction} follows the {extreme} proposal of the last {}",
+            "The controller scales {direction} only to the {extreme} count that was asked for in \
+             the last {}",
             format_duration(window)
         );
         if !self.hpa.reports(reason) {
-            steps.push(format!("{rule}; the controller does not report that holding it back."));
+            steps.push(format!("{rule}. It does not report waiting for that now."));
             return proposal;
         }
         let held =
             if status.current_replicas == current { status.desired_replicas } else { current };
         let held = held.clamp(proposal.min(current), proposal.max(current));
-        steps.push(format!(
-            "{rule}, and the controller reports that this holds it at {held}. It moves on \
-             once that has passed."
-        ));
+        steps.push(format!("{rule}, so it is waiting at {held}."));
         held
     }
 
@@ -99,18 +114,12 @@ impl Constraints<'_> {
         let Some(rules) = self.rules(up) else {
             let limit = current.saturating_mul(2).max(4);
             let why = format!(
-                "Without spec.behavior, one step goes no higher than max(2 × {current}, 4) = \
-                 {limit}."
+                "Without spec.behavior, one step may double the count or go to 4, so this one ends \
+                 at {limit}."
             );
             return up.then_some((limit, why));
         };
-        let section = if up { "behavior.scaleUp" } else { "behavior.scaleDown" };
-        if rules.select_policy == SelectPolicy::Disabled {
-            return Some((
-                current,
-                format!("{section}.selectPolicy is Disabled, so it stays at {current}."),
-            ));
-        }
+        let section = if up { Direction::Up } else { Direction::Down }.section();
         let defaults = if up { &DEFAULT_UP[..] } else { &DEFAULT_DOWN };
         let policies = if rules.policies.is_empty() { defaults } else { &rules.policies };
 

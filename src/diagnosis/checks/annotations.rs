@@ -1,12 +1,12 @@
 //! Settings that have no effect.
 
-use super::fixes::on_hpa;
+use super::fixes::{on_freeze, on_hpa};
 use crate::diagnosis::Severity::{Error, Warning};
 use crate::diagnosis::hpa::Hpa;
 use crate::diagnosis::inventory::ScaledWorkload;
 use crate::diagnosis::workload::Workload;
 use crate::diagnosis::{Code, Finding};
-use crate::model::annotations::PREFIX;
+use crate::model::annotations::{FLOOR_REPLICAS, FROZEN_REPLICAS, FROZEN_UNTIL, PREFIX};
 use crate::model::document::pointer_step;
 use crate::text::shell_word;
 
@@ -24,10 +24,17 @@ pub fn unreadable(autoscaled: &ScaledWorkload) -> impl Iterator<Item = Finding> 
 }
 
 fn ignored(hpa: &Hpa) -> impl Iterator<Item = Finding> {
+    let has_count = [FROZEN_REPLICAS, FLOOR_REPLICAS]
+        .into_iter()
+        .any(|key| hpa.metadata.annotations.contains_key(key));
     hpa.ignored_annotations.iter().map(move |problem| {
         let key = &problem.key;
         let fix = match hpa.origin {
             Some(_) => format!("# correct or remove the annotation {key}"),
+            // Without it, the freeze beside it would begin and never end.
+            None if key == FROZEN_UNTIL && has_count => {
+                format!("# correct the time, or drop the freeze: {}", on_freeze("unfreeze", hpa))
+            }
             None => {
                 format!(
                     "{} {}  # removes it",

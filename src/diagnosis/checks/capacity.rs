@@ -1,10 +1,10 @@
-//! Autoscalers that are switched off or can add nothing, and targets that keep them there.
+//! Autoscalers that can add no pods, and targets that keep them there.
 
 use serde_json::json;
 
 use super::fixes::{change_spec, on_hpa};
 use crate::diagnosis::Severity::{Info, Warning};
-use crate::diagnosis::hpa::{Hpa, Metric, MetricTarget};
+use crate::diagnosis::hpa::{Direction, Hpa, Metric, MetricTarget};
 use crate::diagnosis::inventory::ScaledWorkload;
 use crate::diagnosis::workload::Workload;
 use crate::diagnosis::{Code, Finding, Quantity};
@@ -43,8 +43,8 @@ impl Doubt {
                 "the Value target of {metric} multiplies the count on each sync, unless more pods \
                  lower the metric"
             ),
-            Self::IdleMemory => "memory per pod may not fall with more pods: many programs use \
-                                 as much when idle"
+            Self::IdleMemory => "memory per pod may not fall with more pods, because many \
+                                 programs use as much when idle"
                 .to_owned(),
         }
     }
@@ -102,14 +102,11 @@ pub fn missing_units(hpa: &Hpa) -> impl Iterator<Item = Finding> {
 pub fn check(autoscaled: &ScaledWorkload, workload: &Workload) -> Vec<Finding> {
     let (set, hpa) = (&autoscaled.autoscalers, autoscaled.first());
     let range = set.range();
+    // A higher maximum would change nothing.
+    if let Some(disabled) = autoscaled.scaling().find(|hpa| hpa.has_disabled(Direction::Up)) {
+        return vec![scale_up_disabled(autoscaled, disabled)];
+    }
     match workload.replicas {
-        Some(0) if !set.is_empty() && !set.holds_zero() && !set.is_kedas() => {
-            let message =
-                format!("{} is at 0 replicas, which switches its HPA off", workload.title());
-            let scale = workload.reference.kubectl("scale");
-            let fix = format!("{scale} --current-replicas=0 --replicas={}", range.min.max(1));
-            vec![Finding::on(hpa, Code::ScaledToZero, Warning, message, fix)]
-        }
         Some(replicas) if replicas >= range.max && range.min < range.max => {
             let widest = autoscaled.scaling().find(|hpa| hpa.max() == range.max);
             at_maximum(autoscaled, widest.unwrap_or(hpa))
@@ -118,13 +115,32 @@ pub fn check(autoscaled: &ScaledWorkload, workload: &Workload) -> Vec<Finding> {
     }
 }
 
+fn scale_up_disabled(autoscaled: &ScaledWorkload, hpa: &Hpa) -> Finding {
+    let message = format!("it never adds pods, because {}", autoscaled.why_disabled(Direction::Up));
+    let behavior = json!({"behavior": {"scaleUp": {"selectPolicy": "Max"}}});
+    let pause = Direction::Up.kedas_pause();
+    let fix = match autoscaled.scaled_object() {
+        Some(keda) if keda.is_annotated(pause) => format!("{} {pause}-", on_hpa("annotate", keda)),
+        Some(keda) => {
+            change_spec(keda, &json!({"advanced": {"horizontalPodAutoscalerConfig": behavior}}))
+        }
+        None if hpa.autoscaler.keda => "# change that in its ScaledObject".to_owned(),
+        None => change_spec(hpa, &behavior),
+    };
+    Finding::on(hpa, Code::ScaleUpDisabled, Warning, message, fix)
+}
+
 fn at_maximum(autoscaled: &ScaledWorkload, hpa: &Hpa) -> Vec<Finding> {
     let finding = |severity, wish: &str, fix: &str| {
         let message = format!("it is at its maximum of {}, and {wish}", hpa.max());
         Finding::on(hpa, Code::AtMaximum, severity, message, fix)
     };
     if !hpa.reports("TooManyReplicas") {
-        return vec![finding(Info, "it cannot add capacity", "# none, while that is enough")];
+        return vec![finding(
+            Info,
+            "it has no room if the load grows",
+            "# none, while that is enough",
+        )];
     }
     let doubts: Option<Vec<_>> = hpa
         .metrics_above_target()
@@ -150,7 +166,7 @@ fn raise(autoscaled: &ScaledWorkload, hpa: &Hpa) -> String {
     if !hpa.autoscaler.keda {
         return change_spec(hpa, &json!({"maxReplicas": doubled}));
     }
-    match autoscaled.all().find(|one| one.is_scaled_object()) {
+    match autoscaled.scaled_object() {
         Some(scaled_object) => change_spec(scaled_object, &json!({"maxReplicaCount": doubled})),
         None => "# raise maxReplicaCount in its ScaledObject".to_owned(),
     }

@@ -21,10 +21,34 @@ pub fn check(
     }
     let lacks_api = (hpa.spec.metrics.iter())
         .any(|metric| inventory.silent_apis.contains_key(metric.source.api_group()));
-    cannot_scale(hpa).or_else(|| {
+    unset_count(hpa, autoscaled, pods).or_else(|| cannot_scale(hpa)).or_else(|| {
         let finding = no_ready_pods(hpa, autoscaled, pods).or_else(|| failing_metrics(hpa));
         finding.filter(|_| !is_explained && !lacks_api)
     })
+}
+
+fn unset_count(hpa: &Hpa, autoscaled: &ScaledWorkload, pods: &[&Pod]) -> Option<Finding> {
+    let workload = autoscaled.workload().filter(|_| autoscaled.lacks_count())?;
+    let field = workload.replicas_path.trim_start_matches('.');
+    let message = format!(
+        "{} has no {field}, where its kind keeps the count, so the controller cannot read or \
+         scale it",
+        workload.title()
+    );
+    let running = pods.iter().filter(|pod| !pod.has_ended()).count().try_into().unwrap_or(0);
+    let patch = workload.count_patch(hpa.min().max(running).max(1)).to_string();
+    let command = format!(
+        "{} --type=merge -p {}",
+        workload.reference.kubectl("patch"),
+        text::shell_word(&patch)
+    );
+    // Its operator has a default of its own, which only its pods show.
+    let fix = if running > 0 {
+        format!("{command}  # sets {field}")
+    } else {
+        format!("# set {field}, to no fewer than it runs now: {command}")
+    };
+    Some(Finding::on(hpa, Code::CannotScale, Error, message, fix))
 }
 
 fn cannot_scale(hpa: &Hpa) -> Option<Finding> {
@@ -48,7 +72,7 @@ fn no_ready_pods(hpa: &Hpa, autoscaled: &ScaledWorkload, pods: &[&Pod]) -> Optio
     let mut metrics = hpa.spec.metrics.iter();
     let effect = match metrics.find(|metric| matches!(metric.target, MetricTarget::Value(_))) {
         Some(metric) => format!("the Value target of {} is multiplied by 0 pods", metric.name),
-        None => failing_metrics(hpa).map(|_| "it has no sample to go by".to_owned())?,
+        None => failing_metrics(hpa).map(|_| "it has no measurement to go by".to_owned())?,
     };
     let message =
         format!("no pod of {} is ready, so the HPA cannot scale up: {effect}", workload.title());

@@ -8,8 +8,16 @@ use crate::text::{kubectl, shell_word};
 /// A message names this many of a list, and counts the rest.
 pub const NAMED: usize = 4;
 
+/// Starts another way to fix a finding. It is a comment, and its command follows a colon.
+pub const OR: &str = "  # or ";
+
 pub fn on_hpa(verb: &str, hpa: &Hpa) -> String {
     kubectl(verb, hpa.namespace(), &hpa.object())
+}
+
+/// `verb` is `freeze` or `unfreeze`.
+pub fn on_freeze(verb: &str, hpa: &Hpa) -> String {
+    format!("hpa-guard {verb} -n {} {}", shell_word(hpa.namespace()), shell_word(&hpa.object()))
 }
 
 /// A change to the spec: a command for a live object, and the lines for a manifest.

@@ -1,24 +1,20 @@
-//! Freezes that hold, that do not, and that have run out.
+//! Freezes and floors that hold, that do not, and that have run out.
 
 use jiff::Timestamp;
 
+use super::fixes::{OR, on_freeze};
 use crate::diagnosis::Severity::{Info, Warning};
 use crate::diagnosis::coverage::Coverage;
 use crate::diagnosis::hpa::Hpa;
 use crate::diagnosis::inventory::ScaledWorkload;
 use crate::diagnosis::workload::Workload;
-use crate::diagnosis::{Code, Finding};
-use crate::model::annotations::{FROZEN_REPLICAS, FROZEN_UNTIL, Freeze};
-use crate::text::shell_word;
+use crate::diagnosis::{Code, Finding, Severity, maintenance};
+use crate::model::annotations::Freeze;
 
 pub struct FreezeCheck {
     pub findings: Vec<Finding>,
     /// The count is what it is because of a freeze, so its being 0 or the maximum says nothing.
     pub explains_count: bool,
-}
-
-fn unfreeze(hpa: &Hpa) -> String {
-    format!("hpa-guard unfreeze -n {} {}", shell_word(hpa.namespace()), shell_word(&hpa.object()))
 }
 
 fn until(freeze: &Freeze) -> String {
@@ -41,37 +37,63 @@ pub fn check(
 
     let finding = |hpa: &Hpa| {
         let freeze = hpa.autoscaler.overrides.freeze.as_deref()?;
-        let (count, until, unfreeze) = (freeze.replicas, until(freeze), unfreeze(hpa));
+        let (count, until, unfreeze) = (freeze.replicas, until(freeze), on_freeze("unfreeze", hpa));
+        let noun = if freeze.is_floor { "floor" } else { "freeze" };
         let (code, severity, message, fix) = match &obstacle {
             None if is_the_asked(freeze) => {
-                let reason = freeze.reason.as_ref().map(|reason| format!(": {reason}"));
-                let reason = reason.unwrap_or_default();
-                let message = format!("it is frozen at {count} until {until}{reason}");
-                (Code::Frozen, Info, message, format!("# when the work is done: {unfreeze}"))
+                let (severity, message, fix) = in_force_on(autoscaled, hpa, freeze);
+                (Code::Frozen, severity, message, fix)
             }
             Some(obstacle) if is_the_asked(freeze) => {
-                let message = format!("nothing holds its freeze at {count}: {obstacle}");
-                let fix = format!("# remove the cause and the freeze holds, or run: {unfreeze}");
+                let message = format!("nothing holds its {noun} at {count}: {obstacle}");
+                let fix = format!("# mend that and the {noun} holds, or else drop it: {unfreeze}");
                 (Code::FreezeNotHeld, Warning, message, fix)
             }
             // An older autoscaler's freeze goes first, and `unfreeze` would end that one too.
             _ if asked.is_some() => return None,
-            _ if is_at_zero => {
+            _ if is_at_zero && !autoscaled.autoscalers.holds_zero() => {
                 let message =
-                    format!("its freeze ended at {until}, but the workload is still at 0");
+                    format!("its {noun} ended at {until}, but the workload is still at 0");
                 (Code::FreezeExpired, Warning, message, unfreeze)
             }
             _ => {
-                let message = format!(
-                    "its freeze ended at {until}; {FROZEN_REPLICAS} and {FROZEN_UNTIL} are left \
-                     over"
-                );
+                let message = format!("its {noun} ended at {until}, and its annotations are left");
                 (Code::FreezeExpired, Info, message, unfreeze)
             }
         };
         Some(Finding::on(hpa, code, severity, message, fix))
     };
     let findings: Vec<_> = autoscaled.configured_by().into_iter().filter_map(finding).collect();
-    let explains_count = !findings.is_empty() && (is_at_zero || obstacle.is_none());
-    FreezeCheck { findings, explains_count }
+    // Over a floor the autoscaler is still at work, and may still be short of room.
+    let is_held = obstacle.is_none() && in_force.is_some_and(|freeze| !freeze.is_floor);
+    FreezeCheck { explains_count: !findings.is_empty() && (is_at_zero || is_held), findings }
+}
+
+fn in_force_on(
+    autoscaled: &ScaledWorkload,
+    hpa: &Hpa,
+    freeze: &Freeze,
+) -> (Severity, String, String) {
+    let (count, range) = (freeze.replicas, autoscaled.autoscalers.range());
+    let by = freeze.by.as_ref().map(|by| format!(" by {by}")).unwrap_or_default();
+    let reason = freeze.reason.as_ref().map(|why| format!(" ({why})")).unwrap_or_default();
+    let message =
+        format!("it is {}{by} until {}{reason}", maintenance::terms(freeze), until(freeze));
+    let unfreeze = on_freeze("unfreeze", hpa);
+    let done = format!("# when the work is done: {unfreeze}");
+    if freeze.is_floor {
+        let above = format!(". That is above its maximum of {}, so it stays at {count}", range.max);
+        return (Info, message + if count > range.max { &above } else { "" }, done);
+    }
+    // Only a refusal shows that the controller is past its tolerance and its windows.
+    let refused = autoscaled.scaling().filter(|hpa| hpa.reports("FailedUpdateScale"));
+    let (wanted, wish) = match refused.filter_map(Hpa::estimated_need).max() {
+        Some(need) if need > count.max(range.min) => (need, format!("its HPA wants about {need}")),
+        _ if count < range.min => {
+            (range.min, format!("that is below its minimum of {}", range.min))
+        }
+        _ => return (Info, message, done),
+    };
+    let raise = format!("# to give it more: {} --replicas {wanted}", on_freeze("freeze", hpa));
+    (Warning, format!("{message}, but {wish}"), format!("{raise}{OR}end the freeze: {unfreeze}"))
 }

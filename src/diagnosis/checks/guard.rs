@@ -35,7 +35,8 @@ pub(super) fn kind(
 pub fn no_audit_crd() -> Finding {
     let message = "the cluster has no ReplicaAudit resource, so hpa-guard audit has nothing to \
                    read, and stranded counts and stuck operators go unnoticed";
-    let fix = "--set audit.replicaAudits=true  # on helm upgrade, which installs it";
+    let fix =
+        "--reuse-values --set audit.replicaAudits=true  # add it to a helm upgrade of the guard";
     Finding::new(Code::NoAuditCrd, Info, "", "crd/replicaaudits.hpa-guard.io", message, fix)
 }
 
@@ -58,8 +59,8 @@ pub fn troubled_update(
         UpdateTrouble::Denied(cause) => (
             Code::HeldCountDenied,
             format!(
-                "a policy denies an update of {title} at its count of {count}, which the guard \
-                 gives to every deploy: {cause}"
+                "deploys of {title} fail: the guard keeps its count of {count}, and a policy \
+                 denies that many: {cause}"
             ),
             format!(
                 "# have the policy allow {} replicas, or a count that does not change; or lower \
@@ -71,8 +72,8 @@ pub fn troubled_update(
         UpdateTrouble::ChangedTo(other) => (
             Code::CountChangedLater,
             format!(
-                "a dry run of an update that keeps {title} at {count} came back with {other}: a \
-                 mutating webhook changes the count after the guard, which does not see it"
+                "another webhook changes the count where the guard cannot see it: a dry run that \
+                 left {title} at {count} came back with {other}"
             ),
             "kubectl get mutatingwebhookconfigurations  # have the one that sets the count skip \
              autoscaled workloads, or give it a name that sorts before the guard's"

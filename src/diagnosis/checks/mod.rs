@@ -9,10 +9,12 @@ pub mod guard;
 pub mod holds;
 mod ownership;
 mod requests;
+pub mod rivals;
 mod selectors;
 mod targets;
 #[cfg(test)]
 mod tests;
+mod zero;
 
 use jiff::Timestamp;
 
@@ -64,9 +66,10 @@ fn check_one<'a>(
             let coverage = inventory.installation.coverage(&autoscaled.autoscalers);
             let freeze = freezes::check(autoscaled, workload, &coverage, now);
             of_workload.extend(freeze.findings);
-            of_workload.extend(ownership::apply_conflict(autoscaled, workload));
+            of_workload.extend(ownership::apply_conflict(autoscaled, workload, &coverage));
             of_workload.extend(guard::kind(autoscaled, workload, inventory, &coverage));
             if !freeze.explains_count && !autoscaled.autoscalers.is_paused() {
+                of_workload.extend(zero::check(autoscaled, workload, inventory));
                 of_workload.extend(capacity::check(autoscaled, workload));
             }
         } else {

@@ -1,6 +1,7 @@
 //! Who else claims a workload's count.
 
 use crate::diagnosis::Severity::Warning;
+use crate::diagnosis::coverage::Coverage;
 use crate::diagnosis::inventory::ScaledWorkload;
 use crate::diagnosis::workload::Workload;
 use crate::diagnosis::{Code, Finding};
@@ -18,7 +19,11 @@ pub fn count_in_manifest(autoscaled: &ScaledWorkload, workload: &Workload) -> Op
     Some(finding.at(workload.origin.as_ref(), "/spec/replicas"))
 }
 
-pub fn apply_conflict(autoscaled: &ScaledWorkload, workload: &Workload) -> Option<Finding> {
+pub fn apply_conflict(
+    autoscaled: &ScaledWorkload,
+    workload: &Workload,
+    coverage: &Coverage,
+) -> Option<Finding> {
     // Argo CD always forces its applies, and wants the HPA to stay the owner.
     let forcing = Settings::default().keep_managers;
     let writers = || workload.writers.iter();
@@ -26,13 +31,18 @@ pub fn apply_conflict(autoscaled: &ScaledWorkload, workload: &Workload) -> Optio
         writers().find(|one| one.applies && !one.owns_count && !forcing.contains(&one.manager))?;
     let owner = writers().find(|one| one.owns_count && !one.applies)?;
     let message = format!(
-        "{} owns the count of {}, so an unforced apply by {} that sets a count fails with a \
-         conflict",
+        "{} owns the count of {}, so an apply by {} fails with a conflict if its manifest names \
+         another count",
         owner.manager,
         workload.title(),
         applier.manager
     );
-    let fix = "--force-conflicts  # add it to one helm upgrade or kubectl apply --server-side; the \
-               guard then leaves the field unowned";
+    let fix = if coverage.is_enforced() {
+        "--force-conflicts  # add it to one helm upgrade or kubectl apply --server-side. The guard \
+         keeps the count, and later applies need no force"
+    } else {
+        "# remove spec.replicas from the manifest. Do not force the apply: the guard is not \
+         known to be enforcing here, so that would set the manifest's count"
+    };
     Some(Finding::on(autoscaled.first(), Code::ApplyConflict, Warning, message, fix))
 }

@@ -8,6 +8,8 @@ use crate::diagnosis::hpa::{Metric, MetricSource, MetricTarget};
 use crate::diagnosis::inventory::ScaledWorkload;
 use crate::diagnosis::pods::{Pod, PodOwner};
 use crate::diagnosis::{Code, Finding, Inventory};
+use crate::model::WorkloadRef;
+use crate::text;
 
 const RELABEL: &str = "# give each workload a selector with a label that only its own pods carry";
 
@@ -108,10 +110,20 @@ impl<'a> SelectorIndex<'a> {
         let pods = if hpa.origin.is_some() || total > NAMED {
             format!("the pods of {whose}")
         } else {
-            format!("{} of its {} pods from {whose}", foreign.len(), selection.pods.len())
+            let pods = text::counted(foreign.len(), "pod", "pods");
+            format!("{pods} of {whose}, such as {}", foreign[0].metadata.name)
         };
-        let message = format!("the selector of {} takes in {pods}, and {effect}", workload.title());
-        let finding = Finding::on(hpa, Code::ForeignPods, severity, message, RELABEL);
+        let message = format!("the selector of {} matches {pods}, and {effect}", workload.title());
+        let is_named =
+            |lender: &&WorkloadRef| named == [&PodOwner { kind: &lender.kind, name: &lender.name }];
+        let fix = match workload.template_from.as_ref().filter(is_named) {
+            Some(lender) => format!(
+                "# once the Rollout's own pods are ready: {} --replicas=0",
+                lender.kubectl("scale")
+            ),
+            None => RELABEL.to_owned(),
+        };
+        let finding = Finding::on(hpa, Code::ForeignPods, severity, message, fix);
         Some(finding.at(workload.origin.as_ref(), "/spec/selector"))
     }
 

@@ -55,7 +55,7 @@ pub fn reference(hpa: &Hpa, target: &TargetLookup) -> Option<Finding> {
         ),
         TargetLookup::Unresolvable(meant) => {
             let message = format!(
-                "kind {} in apiVersion \"{}\" is nothing that the controller can scale",
+                "the controller knows no kind {} in apiVersion \"{}\" that it can scale",
                 reference.kind, reference.api_version
             );
             let fix = match meant {

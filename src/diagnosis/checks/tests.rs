@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::holds::{self, OwnerResource};
+use super::rivals::OwnerResource;
 use super::*;
 use crate::diagnosis::fixtures::*;
 use crate::diagnosis::hpa::Hpa;
@@ -136,7 +136,7 @@ fn pods_are_told_apart_by_their_owners_and_no_fix_deletes_a_running_one() {
             pod("worker", 0, &json!({})),
             Code::ForeignPods,
             Severity::Warning,
-            "1 of its 2 pods from Deployment worker",
+            "1 pod of Deployment worker, such as worker-0",
             false,
         ),
         (pod("db", 0, &of_database), Code::ForeignPods, Severity::Error, "StatefulSet db", false),
@@ -206,7 +206,32 @@ fn the_owners_field_is_found_by_its_value_and_then_by_its_name() {
         let [group, plural, kind, name] =
             ["example.com", "caches", "Cache", name].map(String::from);
         let owner = OwnerResource { group, plural, kind, name, spec: Ok(spec) };
-        let fix = holds::stuck_operator(&inventory.autoscaled[0], &repeat, Some(&owner)).fix;
+        let fix = rivals::stuck_operator(&inventory.autoscaled[0], &repeat, Some(&owner)).fix;
         assert!(fix.contains(expected), "{fix}");
+    }
+}
+
+#[test]
+fn a_freeze_is_a_warning_only_if_it_withholds_pods() {
+    let refused_at = |percent: i32| {
+        let current = json!({"averageUtilization": percent});
+        let metric = json!({"type": "Resource", "resource": {"name": "cpu", "current": current}});
+        let figures = json!({"status": {"currentReplicas": 3, "currentMetrics": [metric]}});
+        let refusal = "admission webhook \"scale.hpa-guard.io\" denied the request";
+        merged(reporting("AbleToScale", "False", "FailedUpdateScale", refusal), &figures)
+    };
+    let floor = |count| json!({"hpa-guard.io/floor-replicas": count});
+    let at_least_four = json!({"spec": {"minReplicas": 4}});
+    for (annotations, change, severity, words) in [
+        (frozen("3", None), refused_at(80), Severity::Warning, "wants about 5"),
+        (frozen("3", None), refused_at(900), Severity::Warning, "wants about 6"),
+        (frozen("3", None), refused_at(10), Severity::Info, "frozen at 3"),
+        (frozen("3", None), at_least_four, Severity::Warning, "minimum of 4"),
+        (floor("3"), refused_at(10), Severity::Info, "kept at 3 or more"),
+        (floor("9"), json!({}), Severity::Info, "above its maximum of 6"),
+    ] {
+        let found = findings(3, vec![hpa(&merged(change, &annotated(&annotations)))], &[]);
+        let [one] = &found[..] else { panic!("{found:?}") };
+        assert!(one.severity == severity && one.message.contains(words), "{one:?}");
     }
 }

@@ -27,56 +27,84 @@ impl Installation {
         }
         for (namespace, facts) in &self.namespaces {
             if self.reach_of_namespace(namespace) == Reach::NamespaceSkipped {
-                findings.push(on_skipped(namespace));
+                findings.push(self.on_skipped(namespace));
             } else if !facts.shares_probe {
                 findings.extend(self.on_probe(namespace, &facts.probe));
             }
             findings.extend(self.on_mode_label(namespace));
+            findings.extend(self.on_charts_mode(namespace));
         }
         findings
     }
 
     fn on_probe(&self, namespace: &str, probe: &Probe) -> Option<Finding> {
-        let not_checked = |severity, cause: &str| {
+        let not_checked = |severity, cause: &str, fix: &str| {
             let message = format!("could not check that the guard is called: {cause}");
-            let fix = format!(
-                "kubectl auth can-i create hpa -n {}  # the dry run needs this permission",
-                shell_word(namespace)
-            );
-            finding(Code::NotChecked, severity, namespace, &message, &fix)
+            finding(Code::NotChecked, severity, namespace, &message, fix)
         };
         Some(match probe {
             Probe::Answered(GuardStatus { is_stale: true, .. }) => {
                 let message =
-                    "the guard answers, but it has lost its watch on HPAs and is stepping back";
+                    "the guard has lost its watch on HPAs, so it lets more and more writes through";
                 let fix = format!("{PODS}  # their log gives the cause");
                 finding(Code::GuardStale, Warning, namespace, message, &fix)
             }
-            Probe::NotSent | Probe::Answered(GuardStatus { mode: Mode::Enforce, .. }) => {
-                return None;
-            }
-            // The label overrules the chart, and has its own finding.
-            Probe::Answered(GuardStatus { reads_namespace_modes: true, .. })
-                if self
-                    .namespaces
-                    .keys()
-                    .all(|name| matches!(self.mode_label(name), Some(Ok(_)))) =>
-            {
-                return None;
-            }
-            Probe::Answered(GuardStatus { mode, .. }) => {
-                let message = format!(
-                    "the guard answers, but in mode {}, so by default it keeps no count",
-                    mode.as_str()
-                );
-                let fix = "--set mode=enforce  # on helm upgrade";
-                finding(Code::GuardNotEnforcing, Info, namespace, &message, fix)
-            }
+            Probe::NotSent | Probe::Answered(_) => return None,
             Probe::Unanswered => self.on_silence(namespace),
             // Someone who may only read has done nothing wrong.
-            Probe::Forbidden(cause) => not_checked(Info, cause),
-            Probe::Failed(cause) => not_checked(Warning, cause),
+            Probe::Forbidden(cause) => {
+                let fix = format!(
+                    "kubectl auth can-i create hpa -n {}  # the dry run needs this permission",
+                    shell_word(namespace)
+                );
+                not_checked(Info, cause, &fix)
+            }
+            Probe::Failed(cause) => {
+                not_checked(Warning, cause, "# mend what the message names, then run this again")
+            }
         })
+    }
+
+    /// A command that makes the guard enforce in a namespace, where that would move no count.
+    fn switch_on(&self, namespace: &str, label: &str) -> String {
+        let command = relabel(namespace, label);
+        if self.namespaces.get(namespace).is_some_and(|facts| facts.has_freeze) {
+            return format!(
+                "# this also scales each frozen workload here to its freeze: {command}"
+            );
+        }
+        command
+    }
+
+    fn enforce_in(&self, namespace: &str) -> String {
+        self.switch_on(namespace, &format!("--overwrite {}=enforce", annotations::MODE))
+    }
+
+    fn on_charts_mode(&self, namespace: &str) -> Option<Finding> {
+        let status = self.status(namespace).filter(|status| status.mode != Mode::Enforce)?;
+        let fix = match (status.reads_namespace_modes, self.mode_label(namespace)) {
+            // The label overrules the chart, and has its own finding.
+            (true, Some(Ok(_))) => return None,
+            (true, _) => self.enforce_in(namespace),
+            (false, _) => "# this guard does not read namespace labels. The chart's value \
+                           mode=enforce switches it on in the whole cluster"
+                .to_owned(),
+        };
+        let message = format!(
+            "the chart sets mode {}, so by default the guard keeps no count here",
+            status.mode.as_str()
+        );
+        Some(finding(Code::GuardNotEnforcing, Info, namespace, &message, &fix))
+    }
+
+    fn on_skipped(&self, namespace: &str) -> Finding {
+        let message = Reach::NamespaceSkipped.obstacle().unwrap_or_default();
+        let fix = if self.labels(namespace).is_some_and(|all| all.contains_key(IGNORE_LABEL)) {
+            self.switch_on(namespace, &format!("{IGNORE_LABEL}-"))
+        } else {
+            "# the chart's namespace values decide this, and kube-system is always left out".into()
+        };
+        finding(Code::GuardSkipsNamespace, Info, namespace, message, &fix)
     }
 
     fn on_silence(&self, namespace: &str) -> Finding {
@@ -85,8 +113,8 @@ impl Installation {
                          writes through";
             (Error, state)
         } else {
-            let state = "it is absent, down or set to skip this namespace (telling which takes \
-                         the right to read namespaces and mutatingwebhookconfigurations)";
+            let state = "it is absent, down or set to skip this namespace. To tell which, you need \
+                         the right to read namespaces and mutatingwebhookconfigurations";
             (Warning, state)
         };
         let message = format!("a dry run got no answer from the guard: {state}");
@@ -98,7 +126,6 @@ impl Installation {
 
     fn on_mode_label(&self, namespace: &str) -> Option<Finding> {
         let (key, status) = (annotations::MODE, self.status(namespace));
-        let enforce = relabel(namespace, &format!("--overwrite {key}=enforce"));
         let (code, severity, message, fix) = match self.mode_label(namespace)? {
             Err(problem) => {
                 let fix = relabel(namespace, &format!("{key}-  # or give it one of those values"));
@@ -119,17 +146,10 @@ impl Installation {
                     "its label sets mode {}, so by default the guard keeps no count here",
                     mode.as_str()
                 );
-                (Code::GuardNotEnforcing, Info, message, enforce)
+                (Code::GuardNotEnforcing, Info, message, self.enforce_in(namespace))
             }
         };
         let object = text::object("namespace", namespace);
         Some(Finding::new(code, severity, namespace, &object, message, fix))
     }
-}
-
-fn on_skipped(namespace: &str) -> Finding {
-    let message = Reach::NamespaceSkipped.obstacle().unwrap_or_default();
-    let fix =
-        relabel(namespace, &format!("{IGNORE_LABEL}-  # or change the chart's namespace values"));
-    finding(Code::GuardSkipsNamespace, Info, namespace, message, &fix)
 }

@@ -34,6 +34,8 @@ pub struct NamespaceFacts {
     pub probe: Probe,
     /// The probe was sent to another namespace under the same webhook.
     pub shares_probe: bool,
+    /// An autoscaler here asks for a freeze, which the guard applies as soon as it enforces.
+    pub has_freeze: bool,
 }
 
 /// All that could be learned about the guard. By default nothing is known.
@@ -68,6 +70,8 @@ pub struct Coverage {
     pub mode: Option<Mode>,
     /// Those that the guard goes by, which for some installs leaves out ScaledObjects.
     pub autoscalers: AutoscalerSet,
+    /// The guard answered, and is of a release that knows no floors.
+    ignores_floors: bool,
 }
 
 impl Installation {
@@ -110,7 +114,13 @@ impl Installation {
     /// For a workload with at least one autoscaler.
     pub fn coverage(&self, autoscalers: &AutoscalerSet) -> Coverage {
         let Some(workload) = autoscalers.all().first().map(|one| one.workload()) else {
-            return Coverage { reach: Reach::NoHpa, mode: None, autoscalers: autoscalers.clone() };
+            let autoscalers = autoscalers.clone();
+            return Coverage {
+                reach: Reach::NoHpa,
+                mode: None,
+                autoscalers,
+                ignores_floors: false,
+            };
         };
         let (namespace, status) = (&*workload.namespace, self.status(&workload.namespace));
         let is_read = |kind| {
@@ -139,7 +149,8 @@ impl Installation {
         });
         let is_in_force = matches!(reach, Reach::Covered | Reach::Stale | Reach::Unknown);
         let mode = (is_in_force && gentlest == strictest).then_some(gentlest);
-        Coverage { reach, mode, autoscalers }
+        let ignores_floors = status.is_some_and(|status| !status.holds_floors);
+        Coverage { reach, mode, autoscalers, ignores_floors }
     }
 
     fn labels(&self, namespace: &str) -> Option<&BTreeMap<String, String>> {
@@ -197,16 +208,30 @@ impl Reach {
 }
 
 impl Coverage {
-    /// Why a freeze would not hold. What could not be read is taken to be in order.
+    /// Known to be, by the guard's own answer.
+    pub fn is_enforced(&self) -> bool {
+        self.reach == Reach::Covered && self.mode == Some(Mode::Enforce)
+    }
+
+    /// Why the freeze or floor that its autoscalers carry does not hold.
     pub fn freeze_obstacle(&self) -> Option<String> {
+        let mut freezes = self.autoscalers.configured_by().flat_map(|one| &one.overrides.freeze);
+        self.obstacle_to(freezes.next().is_some_and(|freeze| freeze.is_floor))
+    }
+
+    /// Why a freeze or a floor would not hold. What could not be read is taken to be in order.
+    pub fn obstacle_to(&self, is_floor: bool) -> Option<String> {
+        if is_floor && self.ignores_floors {
+            return Some("this guard is too old to hold a floor; upgrade it".to_owned());
+        }
         if let Some(obstacle) = self.reach.obstacle() {
             return Some(obstacle.to_owned());
         }
         let mode = self.mode.unwrap_or_else(|| self.autoscalers.mode(None, Mode::Enforce));
         (mode != Mode::Enforce).then(|| {
             format!(
-                "the guard is not enforcing (mode {}) unless each of the workload's autoscalers \
-                 has hpa-guard.io/mode=enforce",
+                "the guard is not enforcing (mode {}); set hpa-guard.io/mode=enforce on each of \
+                 the workload's autoscalers",
                 mode.as_str()
             )
         })

@@ -26,7 +26,7 @@ fn installed(probe: Probe, labels: &[(&str, &str)]) -> Installation {
         "rules": [{"apiGroups": ["apps"], "resources": ["deployments"]}],
     });
     let labels = labels.iter().map(|&(key, value)| (key.into(), value.into())).collect();
-    let facts = NamespaceFacts { labels: Some(labels), probe, shares_probe: false };
+    let facts = NamespaceFacts { labels: Some(labels), probe, ..NamespaceFacts::default() };
     let resource = |kind: &Kind| {
         ((kind.group.as_str().into(), kind.name.as_str().into()), kind.qualified_resource())
     };
@@ -111,6 +111,19 @@ fn each_state_of_the_guard_gives_its_reach_its_mode_and_its_finding() {
 }
 
 #[test]
+fn a_mode_is_reported_on_each_namespace_that_has_it_and_changed_only_there() {
+    let mut guard = installed(current(Mode::Audit), &[(annotations::MODE, "enforce")]);
+    for (name, has_freeze) in [("tea", false), ("tools", true)] {
+        let (labels, probe) = (Some(BTreeMap::new()), current(Mode::Audit));
+        let facts = NamespaceFacts { labels, probe, shares_probe: true, has_freeze };
+        guard.namespaces.insert(name.to_owned(), facts);
+    }
+    let [tea, tools] = &guard.findings()[..] else { panic!("{:?}", guard.findings()) };
+    assert_eq!(tea.fix, "kubectl label namespace tea --overwrite hpa-guard.io/mode=enforce");
+    assert!(tools.namespace == "tools" && tools.fix.starts_with('#'), "{tools:?}");
+}
+
+#[test]
 fn a_kind_is_known_to_be_unguarded_from_the_guards_answer_or_its_webhook() {
     let unread = |probe| Installation { webhooks: None, ..installed(probe, &[]) };
     for (guard, expected) in [
@@ -136,4 +149,11 @@ fn a_scaled_object_counts_only_where_the_guard_reads_it() {
     assert_eq!(cover(&old, &both), (Reach::Covered, Some(Mode::Off)));
     assert_eq!(cover(&new, &both[..1]), (Reach::Covered, Some(Mode::Audit)));
     assert_eq!(cover(&old, &both[..1]), (Reach::NoHpa, None));
+}
+
+#[test]
+fn a_guard_that_knows_no_floors_holds_only_a_freeze() {
+    let set = [Arc::new(hpa("Deployment", None))].into_iter().collect();
+    let coverage = installed(released(), &[]).coverage(&set);
+    assert!(coverage.obstacle_to(false).is_none() && coverage.obstacle_to(true).is_some());
 }

@@ -5,9 +5,10 @@ use std::collections::BTreeMap;
 use super::{MetricReport, Observed};
 use crate::diagnosis::arithmetic::constraints::Constraints;
 use crate::diagnosis::checks::capacity::Doubt;
-use crate::diagnosis::hpa::Metric;
+use crate::diagnosis::hpa::{Direction, Metric};
 use crate::diagnosis::pods::Pod;
 use crate::diagnosis::{Code, TargetLookup};
+use crate::model::annotations::Freeze;
 use crate::text::counted;
 
 /// Who is in charge of the count.
@@ -42,11 +43,41 @@ pub fn decide(
         }
         None => by_metrics(observed, metrics, steps),
     };
+    let floor = freeze_in_force(observed);
+    steps.extend(floor.map(|floor| floor_step(floor.replicas, count, observed.hpa.max())));
+    let count = floor.map_or(count, |floor| floor.fit(count));
+    steps.extend(way_up(observed));
     if has_finding(observed, Code::CannotScale) {
         steps.push("But the controller reports that it cannot scale the workload.".to_owned());
         return (Outlook::CannotScale, observed.replicas());
     }
     (Outlook::Decided, Some(count))
+}
+
+fn freeze_in_force<'a>(observed: &'a Observed) -> Option<&'a Freeze> {
+    let Observed { coverage, now, .. } = observed;
+    coverage.autoscalers.freeze(*now).filter(|_| coverage.freeze_obstacle().is_none())
+}
+
+fn floor_step(floor: i32, count: i32, max: i32) -> String {
+    if floor > max {
+        format!(
+            "But it has a floor of {floor}, above its maximum, so the guard keeps it at {floor}."
+        )
+    } else if floor > count {
+        format!("But it has a floor of {floor}, so the guard lets it go no lower.")
+    } else {
+        format!("It has a floor of {floor}, which the guard would not let it go below.")
+    }
+}
+
+/// How to add pods where the autoscaler cannot.
+fn way_up(observed: &Observed) -> Option<String> {
+    let set = &observed.coverage.autoscalers;
+    let max = set.range().max;
+    (observed.coverage.is_enforced() && set.is_blind() && observed.state().current < max).then(|| {
+        format!("While the autoscaler cannot add pods, the guard lets a deploy add them, up to {max}.")
+    })
 }
 
 fn has_finding(observed: &Observed, code: Code) -> bool {
@@ -55,28 +86,30 @@ fn has_finding(observed: &Observed, code: Code) -> bool {
 
 /// Whatever keeps the controller's arithmetic from mattering, or from being known.
 fn standstill(observed: &Observed) -> Option<(Outlook, Option<i32>, String)> {
-    let Observed { hpa, autoscaled, coverage, now, .. } = observed;
+    let Observed { hpa, autoscaled, .. } = observed;
     let current = observed.replicas();
     if matches!(autoscaled.target, TargetLookup::Missing | TargetLookup::Unresolvable(_)) {
         let step = "It cannot find its target, so it reads no count and scales nothing.";
         return Some((Outlook::TargetNotFound, None, step.to_owned()));
     }
-    let freeze = coverage.autoscalers.freeze(*now).filter(|_| coverage.freeze_obstacle().is_none());
-    if let Some(freeze) = freeze {
-        let step = format!(
-            "It is frozen at {}: the guard refuses any other count until hpa-guard unfreeze.",
-            freeze.replicas
-        );
+    if autoscaled.lacks_count() {
+        let step = "Its target's count is not set, so the controller has nothing to start from.";
+        return Some((Outlook::CannotScale, None, step.to_owned()));
+    }
+    if let Some(freeze) = freeze_in_force(observed).filter(|freeze| !freeze.is_floor) {
+        let step =
+            format!("It is frozen at {}, so the guard refuses any other count.", freeze.replicas);
         return Some((Outlook::Frozen, current, step));
     }
     if let Some(paused) = autoscaled.all().find(|one| one.autoscaler.paused) {
         let count = paused.metadata.annotations.get("autoscaling.keda.sh/paused-replicas");
         let at = count.and_then(|count| Some(format!(" at {}", count.as_str()?)));
         let step = format!(
-            "{} is paused{}, so no metric moves the count until its autoscaling.keda.sh \
-             annotation is removed.",
+            "{} is paused{}, so no metric moves the count. Remove its annotation \
+             autoscaling.keda.sh/paused{} to resume.",
             paused.title(),
-            at.unwrap_or_default()
+            at.unwrap_or_default(),
+            if count.is_some() { "-replicas" } else { "" }
         );
         return Some((Outlook::Paused, current, step));
     }
@@ -104,16 +137,11 @@ fn without_metrics(observed: &Observed) -> Option<(i32, String)> {
         .into_iter()
         .any(|code| has_finding(observed, code));
     Some(if current == 0 && !hpa.autoscaler.holds_zero {
-        let waker = if observed.autoscaled.autoscalers.is_kedas() {
-            "KEDA wakes it when a trigger fires"
-        } else {
-            "Scale it above 0 to switch the HPA on"
-        };
-        (0, format!("The workload is scaled to zero, which switches the HPA off. {waker}."))
+        (0, at_zero(observed))
     } else if current > hpa.max() {
-        (hpa.max(), out_of_range("above maxReplicas", hpa.max()))
+        (hpa.max(), out_of_range("above the maximum", hpa.max()))
     } else if current < hpa.min() {
-        (hpa.min(), out_of_range("below minReplicas", hpa.min()))
+        (hpa.min(), out_of_range("below the minimum", hpa.min()))
     } else if is_shared && !observed.pods.is_empty() {
         let step =
             "Another HPA selects the same pods, so the controller does not scale on metrics.";
@@ -121,6 +149,20 @@ fn without_metrics(observed: &Observed) -> Option<(i32, String)> {
     } else {
         return None;
     })
+}
+
+/// At a zero that the HPA will not leave.
+fn at_zero(observed: &Observed) -> String {
+    let Observed { hpa, autoscaled, .. } = observed;
+    if !autoscaled.autoscalers.is_kedas() {
+        let rule = if hpa.min() == 0 { "a 0 that it did not set itself" } else { "0" };
+        return format!("An HPA switches itself off at {rule}, until someone starts the workload.");
+    }
+    let pause = Direction::Up.kedas_pause();
+    if autoscaled.scaled_object().unwrap_or(hpa).is_annotated(pause) {
+        return format!("KEDA leaves it at 0 while its ScaledObject has {pause}.");
+    }
+    "The HPA is off at 0, and KEDA wakes it when a trigger fires.".to_owned()
 }
 
 fn by_metrics(observed: &Observed, reports: &[MetricReport], steps: &mut Vec<String>) -> i32 {
@@ -149,7 +191,19 @@ fn by_metrics(observed: &Observed, reports: &[MetricReport], steps: &mut Vec<Str
         ));
         return current;
     }
-    steps.push(asks + if reports.len() > 1 { ", and the largest proposal wins." } else { "." });
+    steps.push(
+        asks + if reports.len() > 1 {
+            ", and the metric that asks for the most wins."
+        } else {
+            "."
+        },
+    );
+
+    let direction = Direction::of(current, proposal);
+    if proposal != current && hpa.has_disabled(direction) {
+        let cause = observed.autoscaled.why_disabled(direction);
+        steps.push(format!("It stays at {current}, because {cause}."));
+    }
 
     let doubt = Doubt::about(metric).filter(|_| proposal > current);
     let doubt = doubt.map(|doubt| doubt.cause(&metric.name));

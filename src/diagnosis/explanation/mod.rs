@@ -152,11 +152,11 @@ fn assumptions(hpa: &Hpa, flags: ControllerFlags) -> Vec<String> {
         let [initialization, delay] = [warm_up.initialization, warm_up.readiness_delay]
             .map(|span| format_duration(span.unsigned_abs()));
         assumed.push(format!(
-            "a CPU warm-up of {initialization} (--cpu-initialization-period) and {delay} to get \
-             ready (--initial-readiness-delay)"
+            "that a pod is new for {initialization} (--cpu-initialization-period), and has {delay} \
+             to get ready (--initial-readiness-delay)"
         ));
     }
-    let memory = "no earlier proposals or steps but those that the HPA's conditions report";
+    let memory = "no wait for earlier counts, unless the HPA's conditions report one";
     assumed.push(memory.to_owned());
     assumed
 }

@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::diagnosis::coverage::Installation;
 use crate::diagnosis::fixtures::*;
+use crate::diagnosis::hpa::Direction;
 use crate::diagnosis::{TargetLookup, checks};
 
 /// With an external metric at 60, and the target's `/scale` read if `replicas` is given.
@@ -70,4 +71,57 @@ fn keda_is_known_by_its_label_too() {
     let labels = json!({"app.kubernetes.io/managed-by": "keda-operator"});
     let found = explained(vec![hpa(&json!({"metadata": {"labels": labels}}))], Some(0), &[], true);
     assert!(found.steps[0].contains("KEDA wakes it"), "{found:?}");
+}
+
+#[test]
+fn advice_names_the_setting_that_stands_in_the_way() {
+    let kedas = json!({"metadata": {"labels": {"app.kubernetes.io/managed-by": "keda-operator"}}});
+    let off = |section: &str| json!({"behavior": {section: {"selectPolicy": "Disabled"}}});
+    let [pause_in, pause_out] = [Direction::Down, Direction::Up].map(Direction::kedas_pause);
+    // The metric is at 60, so a target of 6 asks for 10 pods and one of 60 for one.
+    for (pause, replicas, target, spec, said) in [
+        (None, 3, 6, off("scaleUp"), "because behavior.scaleUp.selectPolicy is Disabled"),
+        (None, 3, 60, off("scaleDown"), "because behavior.scaleDown.selectPolicy is Disabled"),
+        (
+            Some(pause_out),
+            3,
+            6,
+            off("scaleUp"),
+            "ScaledObject has autoscaling.keda.sh/paused-scale-out",
+        ),
+        (
+            Some(pause_in),
+            3,
+            60,
+            off("scaleDown"),
+            "ScaledObject has autoscaling.keda.sh/paused-scale-in",
+        ),
+        (Some(pause_out), 0, 6, off("scaleUp"), "KEDA leaves it at 0"),
+        (Some("other"), 3, 6, off("scaleUp"), "its ScaledObject sets behavior.scaleUp"),
+        (Some("other"), 3, 60, json!({"minReplicas": 2}), "minReplicaCount holds that at 2"),
+        (Some("other"), 6, 6, json!({}), "maxReplicaCount caps that at 6"),
+    ] {
+        let spec = merged(spec, &json!({"metrics": [external(&json!({"averageValue": target}))]}));
+        let change = json!({"spec": spec});
+        let hpas = match pause {
+            Some(key) => vec![hpa(&merged(change, &kedas)), scaled_object(&json!({key: "true"}))],
+            None => vec![hpa(&change)],
+        };
+        let steps = explained(hpas, Some(replicas), &[], true).steps.join(" ");
+        assert!(steps.contains(said), "{steps}");
+        assert!(!steps.contains("minReplicas") && !steps.contains("maxReplicas"), "{steps}");
+    }
+}
+
+#[test]
+fn an_hpa_wakes_a_workload_only_from_its_own_zero() {
+    for (status, desired, is_found) in [("True", 2, false), ("False", 0, true)] {
+        let change = json!({
+            "spec": {"minReplicas": 0, "metrics": [external(&json!({"value": 30}))]},
+            "status": {"conditions": [{"type": "ScaledToZero", "status": status}]},
+        });
+        let found = explained(vec![hpa(&change)], Some(0), &[], true);
+        assert_eq!((found.desired_replicas, !found.findings.is_empty()), (Some(desired), is_found));
+        assert_eq!(found.steps[0].contains("a 0 that it did not set itself"), is_found);
+    }
 }

@@ -134,12 +134,16 @@ impl Metric {
     }
 
     /// From this metric's slot in `status.currentMetrics`.
-    pub(super) fn is_above_target(&self, status: &Value) -> Option<bool> {
+    #[expect(clippy::cast_precision_loss, reason = "the controller converts the same way")]
+    pub(super) fn ratio_to_target(&self, status: &Value) -> Option<f64> {
         let current: TargetFields = typed(&status[source_field(status)?]["current"]).ok()?;
-        Some(match self.target {
-            MetricTarget::Utilization(target) => current.average_utilization? > target,
-            MetricTarget::Average(target) => current.average_value?.0 > target.0,
-            MetricTarget::Value(target) => current.value?.0 > target.0,
-        })
+        let (current, target) = match self.target {
+            MetricTarget::Utilization(target) => {
+                (current.average_utilization?.into(), target.into())
+            }
+            MetricTarget::Average(target) => (current.average_value?.0, target.0),
+            MetricTarget::Value(target) => (current.value?.0, target.0),
+        };
+        Some(current as f64 / target as f64)
     }
 }

@@ -64,6 +64,33 @@ pub struct Behavior {
     pub scale_down: ScalingRules,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Direction {
+    Up,
+    Down,
+}
+
+impl Direction {
+    pub fn of(from: i32, to: i32) -> Self {
+        if to > from { Self::Up } else { Self::Down }
+    }
+
+    pub fn section(self) -> &'static str {
+        match self {
+            Self::Up => "behavior.scaleUp",
+            Self::Down => "behavior.scaleDown",
+        }
+    }
+
+    /// The annotation on a ScaledObject for which KEDA disables this direction in its HPA.
+    pub fn kedas_pause(self) -> &'static str {
+        match self {
+            Self::Up => "autoscaling.keda.sh/paused-scale-out",
+            Self::Down => "autoscaling.keda.sh/paused-scale-in",
+        }
+    }
+}
+
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct ScalingRules {
@@ -157,8 +184,31 @@ impl Hpa {
         self.spec.metrics.iter().enumerate().filter(|(index, metric)| {
             let slots = &self.status.current_metrics;
             slots.is_empty()
-                || slots.get(*index).and_then(|slot| metric.is_above_target(slot)) == Some(true)
+                || slots.get(*index).and_then(|slot| metric.ratio_to_target(slot)) > Some(1.0)
         })
+    }
+
+    /// The count that its metrics last asked for, before windows and rate limits. A refused write
+    /// leaves no count in the status, so this works it out from the figures there.
+    #[expect(clippy::cast_possible_truncation, reason = "the conversion saturates")]
+    pub fn estimated_need(&self) -> Option<i32> {
+        let slots = self.spec.metrics.iter().zip(&self.status.current_metrics);
+        let ratios = slots.filter_map(|(metric, slot)| metric.ratio_to_target(slot));
+        let need = ratios.reduce(f64::max)? * f64::from(self.status.current_replicas);
+        Some((need.ceil() as i32).min(self.max()))
+    }
+
+    pub fn has_disabled(&self, direction: Direction) -> bool {
+        self.spec.behavior.as_ref().is_some_and(|Behavior { scale_up, scale_down }| {
+            let rules = if direction == Direction::Up { scale_up } else { scale_down };
+            rules.select_policy == SelectPolicy::Disabled
+        })
+    }
+
+    /// Whether one of KEDA's switches is on.
+    pub fn is_annotated(&self, key: &str) -> bool {
+        let value = self.metadata.annotations.get(key).and_then(Value::as_str);
+        value.is_some_and(|value| !["false", "f", "0"].contains(&&*value.to_ascii_lowercase()))
     }
 
     pub fn name(&self) -> &str {

@@ -1,3 +1,5 @@
+mod fixes;
+
 use anyhow::Result;
 use lab::objects::{Edit, cluster_scoped, deployment, hpa, items, named, text};
 use lab::{Lab, Load, OPERATOR_USER, Options, eventually};

@@ -1,5 +1,7 @@
 //! `freeze` and `unfreeze`, for many workloads and for unusual ones.
 
+mod incident;
+
 use anyhow::{Result, ensure};
 use axum::extract::Request;
 use axum::response::{IntoResponse, Response};
