@@ -13,6 +13,7 @@ pub mod fuzz;
 mod index;
 mod model;
 mod policy;
+mod queue;
 mod server;
 mod telemetry;
 mod text;

@@ -111,6 +111,12 @@ pub fn count(replicas: Option<i32>) -> String {
     replicas.map_or_else(|| "none".to_owned(), |replicas| replicas.to_string())
 }
 
+/// Whether a name can stand in a URL as it is.
+pub fn is_path_segment(text: &str) -> bool {
+    !text.starts_with('.')
+        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._:".contains(&byte))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

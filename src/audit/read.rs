@@ -12,6 +12,7 @@ use tokio::sync::Mutex;
 
 use super::failure::{Cause, Failure};
 use super::words;
+use crate::text;
 
 /// More than any entry that the guard writes, even with every character escaped.
 const MAX_SMALL_BYTES: usize = 32 << 10;
@@ -32,7 +33,7 @@ pub async fn object<T: DeserializeOwned, K: Resource + Clone>(
     name: &str,
 ) -> Result<Option<T>, Failure> {
     // An autoscaler may give its target any name, kind and version, and kube escapes none.
-    if !api.resource_url().split('/').chain([name]).all(is_path_segment) {
+    if !api.resource_url().split('/').chain([name]).all(text::is_path_segment) {
         return Err(Failure::because(Cause::Hopeless, format!("no object can be named {name}")));
     }
     let request = Request::new(api.resource_url()).get(name, &GetParams::default());
@@ -48,11 +49,6 @@ pub async fn object<T: DeserializeOwned, K: Resource + Clone>(
         if read as u64 == USUAL_OBJECT_BYTES { Some(LARGE_OBJECT.lock().await) } else { None };
     body.read_to_end(&mut json).await.map_err(cut_short)?;
     Ok(Some(serde_json::from_slice(&json).map_err(kube::Error::SerdeError)?))
-}
-
-fn is_path_segment(text: &str) -> bool {
-    !text.starts_with('.')
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._:".contains(&byte))
 }
 
 /// A value, unless it is too large or makes no sense.

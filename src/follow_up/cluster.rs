@@ -21,7 +21,7 @@ use crate::model::protocol::CALLED;
 use crate::model::{AutoscalerKind, AutoscalerSet, Kind, Name, ObjectRef, WorkloadRef};
 use crate::policy::StoredObject;
 use crate::policy::asks::Recorded;
-use crate::{api, index};
+use crate::{api, index, text};
 
 pub const FIELD_MANAGER: &str = "hpa-guard";
 
@@ -101,6 +101,10 @@ impl Cluster {
         namespace: &str,
         name: &str,
     ) -> Result<Option<Fetched<'a>>> {
+        // An autoscaler may give its target any name, and kube escapes none.
+        if ![namespace, name].into_iter().all(text::is_path_segment) {
+            return Ok(None);
+        }
         let identity =
             GroupVersionKind::gvk(&kind.group, &self.version_of(kind).await?, &kind.name);
         let resource = ApiResource::from_gvk_with_plural(&identity, &kind.resource);

@@ -111,8 +111,12 @@ impl FollowUps {
             for namespace in index.namespaces() {
                 let visit = |ReplicaAudit { ledger, .. }| {
                     let is_open = Recorded::of(&ledger).is_open(Timestamp::now());
-                    if let Some(workload) = ledger.latest().filter(|_| is_open).map(Record::workload)
-                        && plan::may_be_owed_after_hold(&index.find(&workload).autoscalers, settings)
+                    if let Some(workload) =
+                        ledger.latest().filter(|_| is_open).map(Record::workload)
+                        && plan::may_be_owed_after_hold(
+                            &index.find(&workload).autoscalers,
+                            settings,
+                        )
                     {
                         self.look_at(&workload, Duration::ZERO, Cause::Index);
                     }

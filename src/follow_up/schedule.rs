@@ -1,19 +1,17 @@
 //! When each workload is looked at: soon, not too often, and fairly among namespaces.
 
-use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
 use futures::future::BoxFuture;
-use parking_lot::Mutex;
-use tokio::sync::{Notify, Semaphore};
+use tokio::sync::Notify;
 use tokio::time::{Instant, timeout, timeout_at};
 use tracing::warn;
 
 use crate::api;
-use crate::model::{Name, WorkloadRef};
+use crate::model::WorkloadRef;
+use crate::queue::{Put, Queue, Room, Turns, Work};
 
 /// Between two looks at one workload, and so between two writes to it.
 const PACE: Duration = Duration::from_secs(1);
@@ -24,13 +22,10 @@ const MAX_FAILURES: u32 = 6;
 /// How long a workload's pace is remembered.
 const LINGER: Duration = Duration::from_secs(20);
 const LOOK_TIMEOUT: Duration = Duration::from_secs(10);
-const CONCURRENT_LOOKS: usize = 4;
+const LOOKS: Turns = Turns { in_all: 8, in_a_namespace: 2 };
 /// About 1 KB each. Reviews can be forged, so they may fill only a part.
 pub const MAX_WORKLOADS: usize = 10_000;
 const MAX_WORKLOADS_FOR_REVIEWS: usize = 2_000;
-
-/// A namespace's workloads look one at a time, so that namespaces take turns. Each holds a handle.
-type Lane = Arc<tokio::sync::Mutex<()>>;
 
 /// It decides only how much room and haste a look gets.
 #[derive(Clone, Copy)]
@@ -58,6 +53,12 @@ struct Timing {
     changed: Arc<Notify>,
 }
 
+impl Work for Timing {
+    fn size(&self) -> usize {
+        1
+    }
+}
+
 impl Timing {
     fn look_after(&mut self, delay: Duration, slowdowns: u32) {
         let pace = PACE.saturating_mul(2_u32.saturating_pow(slowdowns)).min(SLOWEST_PACE);
@@ -70,83 +71,61 @@ impl Timing {
     }
 }
 
+fn place(workload: &WorkloadRef) -> (&str, &WorkloadRef) {
+    (&workload.namespace, workload)
+}
+
 pub struct Schedule<T> {
     task: Arc<T>,
-    /// A workload is present exactly as long as a task tends it.
-    timings: Mutex<HashMap<WorkloadRef, Timing>>,
-    /// Locked only while the timings are.
-    lanes: Mutex<HashMap<Name, Lane>>,
-    looks: Semaphore,
+    timings: Queue<WorkloadRef, Timing>,
 }
 
 impl<T: Task> Schedule<T> {
     pub fn new(task: Arc<T>) -> Arc<Self> {
-        Arc::new(Self {
-            task,
-            timings: Mutex::default(),
-            lanes: Mutex::default(),
-            looks: Semaphore::new(CONCURRENT_LOOKS),
-        })
+        Arc::new(Self { task, timings: Queue::new(LOOKS) })
     }
 
-    /// Returns whether there was room.
+    /// Returns whether there was room. No namespace gets more than half of it.
     pub fn add(self: &Arc<Self>, workload: WorkloadRef, delay: Duration, cause: Cause) -> bool {
-        let (mut timings, mut lanes) = (self.timings.lock(), self.lanes.lock());
-        let room =
+        let reserved =
             if let Cause::Review(_) = cause { MAX_WORKLOADS_FOR_REVIEWS } else { MAX_WORKLOADS };
-        // No namespace gets more than half.
-        let own = lanes.get(&workload.namespace).map_or(0, Arc::strong_count);
-        let is_full = timings.len() >= room || own > room / 2;
-        let timing = match timings.entry(workload) {
-            Entry::Occupied(timing) => timing.into_mut(),
-            Entry::Vacant(_) if is_full => return false,
-            Entry::Vacant(place) => {
-                let lane = lanes.entry(place.key().namespace.clone()).or_default();
-                tokio::spawn(Arc::clone(self).tend(place.key().clone(), Arc::clone(lane)));
-                place.insert(Timing::default())
+        let plan = |timing: &mut Timing| {
+            let mut slowdowns = 0;
+            match cause {
+                Cause::Review(counts) if timing.counts == Some(counts) => {
+                    slowdowns = timing.repeats.saturating_sub(1);
+                }
+                Cause::Review(counts) => (timing.counts, timing.repeats) = (Some(counts), 0),
+                Cause::Index => {}
             }
+            timing.look_after(delay, slowdowns);
         };
-        let mut slowdowns = 0;
-        match cause {
-            Cause::Review(counts) if timing.counts == Some(counts) => {
-                slowdowns = timing.repeats.saturating_sub(1);
-            }
-            Cause::Review(counts) => (timing.counts, timing.repeats) = (Some(counts), 0),
-            Cause::Index => {}
+        let put = self.timings.put(place(&workload), Room { open: 0, reserved }, |_| true, plan);
+        if put == Put::New {
+            tokio::spawn(Arc::clone(self).tend(workload));
         }
-        timing.look_after(delay, slowdowns);
-        true
+        put != Put::Full
     }
 
-    fn with_timing<R>(
-        &self,
-        workload: &WorkloadRef,
-        change: impl FnOnce(&mut Timing) -> R,
-    ) -> Option<R> {
-        self.timings.lock().get_mut(workload).map(change)
-    }
-
-    async fn tend(self: Arc<Self>, workload: WorkloadRef, lane: Lane) {
+    async fn tend(self: Arc<Self>, workload: WorkloadRef) {
         let mut failures = 0;
-        while let Some((due, changed)) =
-            self.with_timing(&workload, |timing| (timing.due, Arc::clone(&timing.changed)))
+        while let Some((due, changed)) = self
+            .timings
+            .change(place(&workload), |timing| (timing.due, Arc::clone(&timing.changed)))
         {
             let until = due.unwrap_or_else(|| Instant::now() + LINGER);
             if timeout_at(until, changed.notified()).await.is_ok() {
                 continue;
             }
             if due.is_none() {
-                let mut timings = self.timings.lock();
-                if timings.get(&workload).is_some_and(|timing| timing.due.is_none()) {
-                    timings.remove(&workload);
-                    self.leave(&workload.namespace, lane);
+                if self.timings.remove_if(place(&workload), |timing| timing.due.is_none()) {
                     return;
                 }
                 continue;
             }
             let is_last_try = failures == MAX_FAILURES;
             // Boxed, since thousands may wait and few look.
-            let again = match Box::pin(self.look(&workload, &lane, is_last_try)).await {
+            let again = match Box::pin(self.look(&workload, is_last_try)).await {
                 Ok(again) => again.map(|delay| (delay, 0)),
                 Err(_) if !is_last_try => Some((Duration::ZERO, failures + 1)),
                 Err(error) => {
@@ -157,40 +136,27 @@ impl<T: Task> Schedule<T> {
             };
             failures = again.map_or(0, |(_, failures)| failures);
             if let Some((delay, _)) = again {
-                self.with_timing(&workload, |timing| {
+                self.timings.change(place(&workload), |timing| {
                     timing.look_after(delay, failures.saturating_sub(1));
                 });
             }
         }
     }
 
-    fn leave(&self, namespace: &str, lane: Lane) {
-        drop(lane);
-        let mut lanes = self.lanes.lock();
-        if lanes.get(namespace).is_some_and(|lane| Arc::strong_count(lane) == 1) {
-            lanes.remove(namespace);
-        }
-    }
-
-    async fn look(
-        &self,
-        workload: &WorkloadRef,
-        lane: &Lane,
-        is_last_try: bool,
-    ) -> Result<Option<Duration>> {
-        let _turn = lane.lock().await;
-        let _permit = self.looks.acquire().await?;
+    async fn look(&self, workload: &WorkloadRef, is_last_try: bool) -> Result<Option<Duration>> {
+        let _turn = self.timings.turn(&workload.namespace).await;
         let begin = |timing: &mut Timing| {
             (timing.due, timing.last_look) = (None, Some(Instant::now()));
             timing.repeats = timing.repeats.saturating_add(1);
         };
-        self.with_timing(workload, begin);
+        self.timings.change(place(workload), begin);
         timeout(LOOK_TIMEOUT, self.task.look(workload, is_last_try)).await?
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use parking_lot::Mutex;
     use tokio::time::sleep;
 
     use super::*;
@@ -242,7 +208,7 @@ mod tests {
         }
         sleep(Duration::from_mins(10)).await;
         assert_eq!(seconds(&schedule, "shop"), [0, 1, 3, 7, 15, 31, 40]);
-        assert!(schedule.timings.lock().is_empty());
+        assert_eq!(schedule.timings.extent(), (0, 0));
     }
 
     #[tokio::test(start_paused = true)]
@@ -263,11 +229,11 @@ mod tests {
         for namespace in &others {
             schedule.add(workload(namespace, 0), Duration::ZERO, Cause::Review((None, None)));
         }
-        // They need 15 s between them, and the busy one 100 s.
-        sleep(Duration::from_secs(20)).await;
+        // They need 8 s between them, and the busy one 50 s.
+        sleep(Duration::from_secs(10)).await;
         assert!(others.iter().all(|namespace| seconds(&schedule, namespace).len() == 1));
         sleep(Duration::from_mins(10)).await;
-        assert!(schedule.lanes.lock().is_empty());
+        assert_eq!(schedule.timings.extent(), (0, 0));
     }
 
     #[tokio::test(start_paused = true)]
@@ -277,7 +243,7 @@ mod tests {
             let forged = workload(&number.to_string(), 0);
             schedule.add(forged, Duration::ZERO, Cause::Review((None, None)));
         }
-        assert_eq!(schedule.timings.lock().len(), MAX_WORKLOADS_FOR_REVIEWS);
+        assert_eq!(schedule.timings.extent().1, MAX_WORKLOADS_FOR_REVIEWS);
         assert!(!schedule.add(workload("more", 0), Duration::ZERO, Cause::Review((None, None))));
         assert!(schedule.add(workload("shop", 0), Duration::ZERO, Cause::Index));
         sleep(Duration::from_mins(1)).await;

@@ -1,35 +1,27 @@
 //! The cluster as the server and every command see it. API objects become these types once.
 
-pub mod annotations;
 mod autoscaler;
-pub mod bounded;
 mod catalog;
-pub mod document;
-mod hpa;
+mod formats;
 pub mod kind;
-pub mod ledger;
-mod metadata;
-mod namespace;
-pub mod note;
 mod owner;
-pub mod protocol;
-mod record;
+mod readers;
 mod reference;
-mod scaled_object;
-mod setting_record;
 pub mod writer;
 
-pub use annotations::{Mode, Overrides, ScaleWrites};
 pub use autoscaler::{Autoscaler, AutoscalerKind, AutoscalerSet};
 pub use catalog::Catalog;
-pub use hpa::{Condition, HpaObject};
+pub use formats::annotations::{self, Mode, Overrides, ScaleWrites};
+pub use formats::ledger::{self, Ledger, Run, Writer};
+pub use formats::record::{Action, Record, Via};
+pub use formats::{note, protocol};
 pub use kind::Kind;
-pub use ledger::{Ledger, Run, Writer};
-pub use namespace::{NamespaceObject, is_namespace_name};
 pub use owner::OwnerKind;
-pub use record::{Action, Record, Via};
+pub use readers::hpa::{Condition, HpaObject};
+pub use readers::namespace::{NamespaceObject, is_namespace_name};
+pub use readers::scaled_object::ScaledObject;
+pub use readers::{bounded, document};
 pub use reference::{ObjectRef, WorkloadRef, group_of};
-pub use scaled_object::ScaledObject;
 pub use writer::Tool;
 
 /// Most names fit inline, which halves what the index spends on an autoscaler.

@@ -53,7 +53,6 @@ pub enum ManifestStore {
 }
 
 #[derive(Debug)]
-#[allow(dead_code)]
 pub struct Row {
     pub tool: Tool,
     /// Its usual field managers.

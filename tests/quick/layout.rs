@@ -7,12 +7,13 @@ use anyhow::{Context, Result};
 use crate::support::ROOT;
 
 /// Each may use only those before it.
-const LAYERS: [&str; 14] = [
+const LAYERS: [&str; 15] = [
     "text",
     "model",
     "policy",
     "diagnosis",
     "api",
+    "queue",
     "telemetry",
     "index",
     "admission",

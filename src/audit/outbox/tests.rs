@@ -1,4 +1,5 @@
 use kube::core::Status;
+use parking_lot::Mutex;
 use serde_json::json;
 
 use super::*;
@@ -54,7 +55,7 @@ async fn the_first_record_goes_at_once_the_rest_are_paced_and_a_flush_does_not_w
 async fn an_outage_drops_only_what_exceeds_the_bound() {
     let (outbox, mock) = outbox(Some(503));
     let sample = Record::sample("", 1, 0);
-    for user in (0..MAX_QUEUED_RUNS + 7).chain([0]) {
+    for user in (0..ROOM.open + 7).chain([0]) {
         outbox.push(&Arc::new(Record { user: user.to_string(), ..sample.clone() }));
     }
     sleep(Duration::from_hours(1)).await;
@@ -63,7 +64,7 @@ async fn an_outage_drops_only_what_exceeds_the_bound() {
     let meter = &outbox.meter;
     assert_eq!(
         (meter.written.get(), meter.dropped.get(), meter.queued.get()),
-        (MAX_QUEUED_RUNS as u64 + 1, 7, 0)
+        (ROOM.open as u64 + 1, 7, 0)
     );
 }
 
@@ -137,7 +138,7 @@ async fn namespaces_that_fill_the_queue_leave_room_for_others_and_are_named() {
         hold(&outbox, flood, 5_100);
     }
     hold(&outbox, "quiet", 100);
-    assert!(outbox.queue.lock().runs <= MAX_QUEUED_RUNS + RESERVED_RUNS);
+    assert!(outbox.queue.extent().1 <= ROOM.open + ROOM.reserved);
     sleep(Duration::from_mins(1)).await;
     assert_eq!(tenants.arrivals.lock().len(), 100);
     let drops = outbox.meter.take_unreported_drops();
@@ -169,8 +170,7 @@ async fn nothing_is_kept_once_all_is_delivered() {
     hold(&outbox, "bad", 3);
     hold(&outbox, "good", 3);
     sleep(PACE * 2).await;
-    let queue = outbox.queue.lock();
-    assert_eq!((queue.lanes.len(), queue.runs, outbox.meter.queued.get()), (0, 0, 0));
+    assert_eq!((outbox.queue.extent(), outbox.meter.queued.get()), ((0, 0), 0));
 }
 
 #[tokio::test(start_paused = true)]

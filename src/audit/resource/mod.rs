@@ -105,8 +105,8 @@ impl ReplicaAudit {
 /// Empty if the workload has none.
 pub async fn ledger_of(client: &Client, workload: &WorkloadRef) -> Result<Ledger> {
     let api = api::scoped::<ReplicaAudit>(client, Some(&workload.namespace));
-    let stored = read::object::<ReplicaAudit, _>(&api, &ReplicaAudit::name_for(workload)).await?;
-    Ok(stored.unwrap_or_default().ledger)
+    let stored = read::object::<ReplicaAudit, _>(&api, &ReplicaAudit::name_for(workload)).await;
+    Ok(stored.map_err(|failure| failure.error)?.unwrap_or_default().ledger)
 }
 
 /// Hands over each ReplicaAudit of a namespace, or of the cluster. None can fail the others.

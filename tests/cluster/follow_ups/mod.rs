@@ -60,7 +60,7 @@ impl App {
     }
 }
 
-/// Stores a note, as the last release wrote them, that would count, but for this change.
+/// Stores a note that would count, but for this change. Helm still owns the count.
 async fn write_note(lab: &Lab, app: &App, asked: i64, age: i64, change: Value) -> Result<()> {
     let metadata = lab.api.read(&app.workload).await?["metadata"].take();
     let time = Timestamp::now() - SignedDuration::from_secs(age);
@@ -70,6 +70,7 @@ async fn write_note(lab: &Lab, app: &App, asked: i64, age: i64, change: Value) -
         "time": time,
         "uid": metadata["uid"],
         "generation": metadata["generation"],
+        "appliers": 1,
     });
     let annotated = json!({}).with_annotation(NOTE, &note.with(change).to_string());
     lab.api.merge(&app.workload, "", &annotated).await?.ok().map(drop)

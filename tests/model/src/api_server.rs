@@ -56,7 +56,11 @@ impl Workload {
     }
 
     pub fn appliers(&self) -> usize {
-        MANAGERS.iter().enumerate().filter(|(at, it)| it.applies && self.owners >> at & 1 == 1).count()
+        MANAGERS
+            .iter()
+            .enumerate()
+            .filter(|(at, it)| it.applies && self.owners >> at & 1 == 1)
+            .count()
     }
 }
 
@@ -164,7 +168,8 @@ impl World {
         }
         let changes_annotations = request.changes_annotations || new.note != old.note;
         let changes_spec = request.changes_spec || new.count != old.count;
-        new.generation += i64::from(changes_spec || (changes_annotations && self.setup.is_deployment));
+        new.generation +=
+            i64::from(changes_spec || (changes_annotations && self.setup.is_deployment));
         new.version += u8::from(changes_annotations || new != *old);
         if !request.is_dry_run {
             self.workload = new.clone();
@@ -204,14 +209,19 @@ impl World {
             Request { manifest, changes_annotations: shows && named != earlier, ..request }
         } else {
             let changes_annotations = writer == Writer::Kapp;
-            Request { wipes_note: true, changes_annotations, ..self.request(by, named.unwrap_or(1)) }
+            Request {
+                wipes_note: true,
+                changes_annotations,
+                ..self.request(by, named.unwrap_or(1))
+            }
         };
         request.changes_spec = changes_spec;
 
         let is_idle = request.asked == live && !changes_spec && !request.changes_annotations;
         let (is_sent, mut outcome) = if writer == Writer::Nelm {
             let (preview, outcome) = self.send(Request { is_dry_run: true, ..request });
-            let is_different = changes_spec || (preview.count, &preview.note) != (live, &before.note);
+            let is_different =
+                changes_spec || (preview.count, &preview.note) != (live, &before.note);
             (is_different, outcome)
         } else {
             (!(is_idle && store.is_some() && !MANAGERS[by].applies), None)

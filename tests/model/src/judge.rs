@@ -111,15 +111,20 @@ impl Judge {
         if decision.verdict == Verdict::Refuse && decision.mode == Mode::Enforce && !may_refuse {
             self.breach_unless(&[lagging], Fact::WriteFailed);
         }
-        let (Some(asked), Some(live), Some(kept)) = (write.asked, write.live, decision.kept_count())
+        let (Some(asked), Some(live), Some(kept)) =
+            (write.asked, write.live, decision.kept_count())
         else {
             return;
         };
         let can_add = |it: &Autoscaler| !it.blind && (live > 0 || it.keda || it.holds_zero);
         let is_minded = is_frozen || each(autoscalers).any(|it| it.paused || can_add(it));
         if asked > live && asked > kept && !is_minded {
-            let is_at_maximum = each(autoscalers).map(|it| it.max).max().is_some_and(|it| kept >= it);
-            self.breach_unless(&[lagging, (is_at_maximum, Fact::AtMaximum)], Fact::WithheldCapacity);
+            let is_at_maximum =
+                each(autoscalers).map(|it| it.max).max().is_some_and(|it| kept >= it);
+            self.breach_unless(
+                &[lagging, (is_at_maximum, Fact::AtMaximum)],
+                Fact::WithheldCapacity,
+            );
         }
     }
 
@@ -157,7 +162,10 @@ impl Judge {
     pub fn in_the_end(mut self, count: i32) -> Facts {
         let is_owed = self.is_stranded && self.last.was_held && count != self.last.asked;
         if is_owed && !self.is_reported {
-            self.breach_unless(&[(self.has_lost_witness, Fact::LostWitness)], Fact::StrandedSilently);
+            self.breach_unless(
+                &[(self.has_lost_witness, Fact::LostWitness)],
+                Fact::StrandedSilently,
+            );
         }
         self.facts
     }

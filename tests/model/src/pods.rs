@@ -51,13 +51,18 @@ impl Pod {
     fn next_event(&self) -> Option<i64> {
         let caught_up = if let Watch::Lagging(until, _) = self.watch { Some(until) } else { None };
         let stored = self.outbox.as_ref().map(|(time, _)| *time);
-        [caught_up, stored, self.recoveries.first().copied(), self.look_at].into_iter().flatten().min()
+        [caught_up, stored, self.recoveries.first().copied(), self.look_at]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     fn see(&mut self, autoscalers: &Autoscalers, now: Timestamp) {
         let before = std::mem::replace(&mut self.view, autoscalers.clone());
         for (old, new) in before.iter().zip(autoscalers) {
-            if let Some(gone) = old.as_ref().filter(|old| new.as_ref().is_none_or(|new| new.kind != old.kind)) {
+            if let Some(gone) =
+                old.as_ref().filter(|old| new.as_ref().is_none_or(|new| new.kind != old.kind))
+            {
                 self.departure = Some(Departure::of(gone, self.departure.take(), now));
                 self.look_by(now.as_second());
             }
@@ -83,9 +88,14 @@ impl World {
     pub fn take(&mut self, pod: usize, outcome: &Outcome) {
         let pod = &mut self.pods[pod];
         pod.memories.absorb(outcome.remember.clone());
-        let is_write = |word: &Word| word.ask().is_none_or(|ask| ask.trace != crate::policy::asks::Trace::DryRun);
-        if let Some(word) = outcome.remember.word.clone().filter(|it| outcome.is_recorded && is_write(it)) {
-            pod.outbox = Some((pod.outbox.as_ref().map_or(self.clock + RECORD_PACE, |it| it.0), word));
+        let is_write = |word: &Word| {
+            word.ask().is_none_or(|ask| ask.trace != crate::policy::asks::Trace::DryRun)
+        };
+        if let Some(word) =
+            outcome.remember.word.clone().filter(|it| outcome.is_recorded && is_write(it))
+        {
+            pod.outbox =
+                Some((pod.outbox.as_ref().map_or(self.clock + RECORD_PACE, |it| it.0), word));
         }
         if let Some(after) = outcome.look_after {
             pod.look_by(self.clock + after.as_secs());
@@ -104,7 +114,8 @@ impl World {
     pub fn toggle_kill(&mut self, place: usize) {
         let pod = &mut self.pods[place];
         if pod.is_dead {
-            *pod = Pod { recoveries: RECOVERIES.map(|it| self.clock + it).into(), ..Pod::default() };
+            *pod =
+                Pod { recoveries: RECOVERIES.map(|it| self.clock + it).into(), ..Pod::default() };
             self.announce(place);
         } else {
             // What only this pod knew of the ask, or of the counts since, dies with it.

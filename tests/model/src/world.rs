@@ -99,9 +99,8 @@ impl World {
 
     /// Returns whether it can be made.
     pub fn make(&mut self, one: Move) -> bool {
-        let freeze = |replicas, is_floor| {
-            Some(Box::new(Freeze { replicas, is_floor, ..Freeze::default() }))
-        };
+        let freeze =
+            |replicas, is_floor| Some(Box::new(Freeze { replicas, is_floor, ..Freeze::default() }));
         match one {
             Move::Deploy(writer, count) => self.deploy(writer, count),
             Move::Label => self.touch(false),
@@ -123,9 +122,12 @@ impl World {
                 });
             }
             Move::ToggleAudit => {
-                return self.edit(|it| it.overrides.mode = it.overrides.mode.xor(Some(Mode::Audit)));
+                return self
+                    .edit(|it| it.overrides.mode = it.overrides.mode.xor(Some(Mode::Audit)));
             }
-            Move::Freeze(count) => return self.edit(|it| it.overrides.freeze = freeze(count, false)),
+            Move::Freeze(count) => {
+                return self.edit(|it| it.overrides.freeze = freeze(count, false));
+            }
             Move::Floor(count) => return self.edit(|it| it.overrides.freeze = freeze(count, true)),
             Move::Unfreeze => return self.edit(|it| it.overrides.freeze = None),
             Move::Wait(seconds) => self.wait(seconds),

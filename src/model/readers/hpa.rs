@@ -3,11 +3,11 @@
 use jiff::{SignedDuration, Timestamp};
 use serde::Deserialize;
 
-use super::annotations::Problem;
 use super::bounded::bounded;
 use super::metadata::{MAX_ITEMS, Metadata};
-use super::protocol::SCALE_WEBHOOK;
-use super::{Autoscaler, Name, ObjectRef};
+use crate::model::annotations::Problem;
+use crate::model::protocol::SCALE_WEBHOOK;
+use crate::model::{Autoscaler, Name, ObjectRef};
 
 /// Twice the controller's default period.
 const NOTICED_WITHIN: SignedDuration = SignedDuration::from_secs(30);

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Kind, Mode};
+use crate::model::{Kind, Mode};
 
 pub const UPDATES_WEBHOOK: &str = "updates.hpa-guard.io";
 pub const SCALE_WEBHOOK: &str = "scale.hpa-guard.io";

@@ -7,11 +7,11 @@ use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::annotations::{FROZEN_BY, PREFIX, Problem};
 use super::bounded::bounded;
-use super::note::{Origin, RELEASE_NAME, RELEASE_NAMESPACE};
-use super::protocol::PROBE;
-use super::{Autoscaler, Name, ObjectRef, Overrides};
+use crate::model::annotations::{FROZEN_BY, PREFIX, Problem};
+use crate::model::note::{Origin, RELEASE_NAME, RELEASE_NAMESPACE};
+use crate::model::protocol::PROBE;
+use crate::model::{Autoscaler, Name, ObjectRef, Overrides};
 
 /// Far more owners, field managers or conditions than any real object has.
 pub(super) const MAX_ITEMS: usize = 1_000;

@@ -2,8 +2,8 @@
 
 use serde::Deserialize;
 
-use super::annotations::Problem;
-use super::{Mode, Name};
+use crate::model::annotations::Problem;
+use crate::model::{Mode, Name};
 
 pub fn is_namespace_name(name: &str) -> bool {
     (1..=63).contains(&name.len())

@@ -10,7 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
-use super::{Name, group_of};
+use crate::model::{Name, group_of};
 
 /// A tree takes up to 600 bytes for each value. A large Deployment has a few thousand.
 const MAX_VALUES: usize = 200_000;

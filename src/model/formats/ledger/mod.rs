@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
 pub use super::setting_record::Setting;
-use super::{Action, Mode, Record};
+use crate::model::{Action, Mode, Record};
 
 /// Takes over the totals of the writers that no longer fit.
 pub const OTHER_WRITERS: &str = "(others)";

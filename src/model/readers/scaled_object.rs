@@ -2,10 +2,10 @@
 
 use serde::Deserialize;
 
-use super::annotations::Problem;
 use super::bounded::bounded;
 use super::metadata::{MAX_ITEMS, Metadata};
-use super::{Autoscaler, AutoscalerKind, Condition, Name, ObjectRef};
+use crate::model::annotations::Problem;
+use crate::model::{Autoscaler, AutoscalerKind, Condition, Name, ObjectRef};
 
 const PAUSED: &str = "autoscaling.keda.sh/paused";
 const PAUSED_REPLICAS: &str = "autoscaling.keda.sh/paused-replicas";

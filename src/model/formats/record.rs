@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use strum::{EnumString, IntoStaticStr, VariantArray};
 
-use super::{Mode, WorkloadRef, group_of};
+use crate::model::{Mode, WorkloadRef, group_of};
 use crate::text;
 
 // Queues and ReplicaAudits are bounded by their number of records, so a record is bounded too.
@@ -236,7 +236,7 @@ impl Record {
 
     #[cfg(test)]
     pub fn sample(user: &str, asked: i32, second: i64) -> Self {
-        let sample = include_str!("../../tests/fixtures/audit-v1.log");
+        let sample = include_str!("../../../tests/fixtures/audit-v1.log");
         let record = serde_json::from_str(sample.lines().next().unwrap()).unwrap();
         Self {
             user: user.into(),

@@ -8,7 +8,7 @@ use std::num::NonZeroU64;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Name;
+use crate::model::Name;
 
 pub const HELD: &str = "hpa-guard.io/held";
 pub const RELEASE_NAME: &str = "meta.helm.sh/release-name";

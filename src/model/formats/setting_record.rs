@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::annotations::{MODE, PREFIX, SCALE_WRITES, TRUSTED_USERS};
-use super::{Action, Autoscaler, Mode, Record, Via};
+use crate::model::{Action, Autoscaler, Mode, Record, Via};
 use crate::text;
 
 const MAX_MESSAGE_BYTES: usize = 600;

@@ -107,7 +107,8 @@ pub fn may_be_owed_under(autoscalers: &AutoscalerSet, now: Timestamp) -> bool {
 
 /// Whether an earlier hold may have left something owed, going by its autoscalers alone.
 pub fn may_be_owed_after_hold(autoscalers: &AutoscalerSet, settings: &Settings) -> bool {
-    autoscalers.all().is_empty() || settings.follow_up.as_ref().is_some_and(|it| !it.owners.is_empty())
+    autoscalers.all().is_empty()
+        || settings.follow_up.as_ref().is_some_and(|it| !it.owners.is_empty())
 }
 
 struct Look<'a> {
@@ -318,3 +319,6 @@ fn noted_ask(note: &Note, workload: &StoredObject) -> Ask {
         origin: notes::origin(&note.manager, workload.release),
     }
 }
+
+#[cfg(test)]
+mod tests;
