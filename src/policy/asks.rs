@@ -84,15 +84,7 @@ pub struct Memories {
 impl Memories {
     /// Keeps the later of each.
     pub fn absorb(&mut self, news: Self) {
-        let is_news = |new: &Word| match (&self.word, new) {
-            // A drift check repeats the real write, whose time can refine the note's.
-            (Some(Word::Held(old)), Word::Held(new @ Ask { trace: Trace::DryRun, .. }))
-                if old.count == new.count && old.trace == Trace::Note =>
-            {
-                new.time.duration_since(old.time) > REPORT_WITHIN / 2
-            }
-            (old, _) => old.as_ref().is_none_or(|old| old.time() <= new.time()),
-        };
+        let is_news = |new: &Word| self.word.as_ref().is_none_or(|old| old.time() <= new.time());
         if let Some(word) = news.word.filter(is_news) {
             self.word = Some(word);
         }

@@ -3,7 +3,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::asks::{Ask, ChangedCreate, Fate, Memories, Trace, Word};
+use super::asks::{Ask, ChangedCreate, Fate, Memories, REPORT_WITHIN, Trace, Word};
 use super::notes::{self, NoteEdit};
 use super::ownership::{self, Ownership};
 use super::plan::{AUTOSCALER_WAIT, STORE_DELAY};
@@ -101,7 +101,13 @@ fn word(
     if write.is_dry_run {
         let may_skip =
             write.tool.row().skips_after_dry_run && write.manager.is_some_and(|by| by.applies);
-        return ask.filter(|_| may_skip).map(Word::Held);
+        // A drift check repeats the real write, whose time can refine the note's.
+        let is_noted = |ask: &Ask| {
+            write.before.current_note(now).is_some_and(|note| {
+                note.asked == ask.count && now.duration_since(note.time) <= REPORT_WITHIN / 2
+            }) && facts.memories.ask(now).is_some_and(|known| known.count == ask.count)
+        };
+        return ask.filter(|ask| may_skip && !is_noted(ask)).map(Word::Held);
     }
     // Most workloads have no autoscaler, and would only crowd out those that have.
     let is_of_interest = decision.is_targeted || facts.memories.word.is_some();

@@ -25,13 +25,14 @@ pub struct Departure {
     pub is_kedas: bool,
     pub origin: Option<Origin>,
     pub mode: Option<Mode>,
-    /// The counts that it last saw and wanted.
-    pub counts: [i32; 2],
+    /// The counts that it last saw, wanted, and was frozen at.
+    pub counts: [i32; 3],
 }
 
 impl Departure {
     /// `earlier` is the same workload's previous one.
     pub fn of(gone: &Autoscaler, earlier: Option<Self>, now: Timestamp) -> Self {
+        let frozen = gone.overrides.freeze.as_ref().map(|freeze| freeze.replicas);
         let this = Self {
             time: now,
             name: gone.name.clone(),
@@ -39,7 +40,7 @@ impl Departure {
             is_kedas: gone.keda,
             origin: gone.origin,
             mode: gone.overrides.mode,
-            counts: [gone.current, gone.desired],
+            counts: [gone.current, gone.desired, frozen.unwrap_or(gone.desired)],
         };
         let goes_with = |earlier: &Self| {
             (earlier.is_kedas && gone.keda && earlier.kind != gone.kind)

@@ -203,7 +203,7 @@ fn action_and_reason_select_records() -> Result<()> {
 
 #[test]
 fn rejected_is_held_and_refused_alike() -> Result<()> {
-    let log = partly_enforced() + &LOG.lines().last().unwrap().replace("\"passed\"", "\"refused\"");
+    let log = partly_enforced().replace("\"passed\"", "\"refused\"");
     let runs = offline("audit -f - -o json --action rejected", log)?.ok()?.json()?;
     assert_eq!(column(&runs, "action"), ["held", "refused"]);
     assert_eq!(column(&runs, "mode"), ["enforce"; 2]);
