@@ -69,31 +69,31 @@ async fn main() -> Result<()> {
     let arguments = Arguments::parse();
     println!("Starting etcd, kube-apiserver and the HPA controller on loopback...");
     let lab = Lab::start(Options::new(BINARY)).await?;
-    let web = deployment("web", 1);
-    let mut operator = Operator::start(&lab, &web).await?;
-    lab.api.create(&hpa("web", &web, 1, 3)).await?;
-    lab.metrics.set("web", Load::Cpu(10));
-    lab.api.reports(&hpa("web", &web, 1, 3), "ValidMetricFound").await?;
+    let portal = deployment("portal", 1);
+    let mut operator = Operator::start(&lab, &portal).await?;
+    lab.api.create(&hpa("portal", &portal, 1, 3)).await?;
+    lab.metrics.set("portal", Load::Cpu(10));
+    lab.api.reports(&hpa("portal", &portal, 1, 3), "ValidMetricFound").await?;
 
     println!(
         "\nWithout the guard. Under load the HPA wants 3; the operator applies 1 on every change."
     );
-    let (mut counts, start) = (Counts::watch(&lab.api, &web).await?, Instant::now());
-    lab.metrics.set("web", Load::Cpu(150));
+    let (mut counts, start) = (Counts::watch(&lab.api, &portal).await?, Instant::now());
+    lab.metrics.set("portal", Load::Cpu(150));
     eventually("the count has fallen three times", async || Ok(counts.seen()?.len() >= 7)).await?;
     draw(&counts, 0, start);
-    lab.metrics.set("web", Load::Cpu(10));
+    lab.metrics.set("portal", Load::Cpu(10));
 
     println!("\nInstalling the chart with Helm...");
     let guard = lab.install("").await?;
     guard.catch_up().await?;
-    lab.api.reaches(&web, 1).await?;
+    lab.api.reaches(&portal, 1).await?;
 
     println!("\nWith the guard. The same load, and the same operator.");
     let (mut counts, start, applied) =
-        (Counts::watch(&lab.api, &web).await?, Instant::now(), operator.applies()?);
-    lab.metrics.set("web", Load::Cpu(150));
-    lab.api.reaches(&web, 3).await?;
+        (Counts::watch(&lab.api, &portal).await?, Instant::now(), operator.applies()?);
+    lab.metrics.set("portal", Load::Cpu(150));
+    lab.api.reaches(&portal, 3).await?;
     tokio::time::sleep(SHOW_FOR).await;
     ensure!(counts.seen()?.is_sorted(), "the count fell under load: {:?}", counts.seen()?);
     let drawn = draw(&counts, 0, start);
@@ -102,7 +102,7 @@ async fn main() -> Result<()> {
         start.elapsed().as_secs_f64(),
         operator.applies()? - applied
     );
-    lab.metrics.set("web", Load::Cpu(10));
+    lab.metrics.set("portal", Load::Cpu(10));
     eventually("the HPA has scaled down", async || Ok(counts.seen()?.last() == Some(&1))).await?;
     draw(&counts, drawn, start);
 
@@ -115,19 +115,13 @@ async fn main() -> Result<()> {
     }
     switch_autoscaling_on_and_off(&lab).await?;
     if arguments.keep {
-        lab.metrics.set("web", Load::Cpu(150));
-        let folders = [lab.tools.kubectl.as_path(), BINARY.as_ref()]
-            .map(|program| program.with_file_name("").display().to_string());
-        println!(
-            "\nThe load is back on, and the cluster runs until Ctrl-C. In another terminal:\n"
-        );
-        println!(
-            "  export KUBECONFIG={} PATH={}:$PATH",
-            lab.kubeconfig().display(),
-            folders.join(":")
-        );
-        println!("  kubectl patch deploy/web -p '{{\"spec\":{{\"replicas\":1}}}}'");
-        println!("  hpa-guard explain deploy/web");
+        lab.open_shop().await?;
+        println!("\nThe cluster runs until Ctrl-C, with the workloads that the manual speaks of.");
+        println!("In another terminal:\n");
+        println!("  cd {}", lab.processes().path("").display());
+        println!("  export KUBECONFIG=$PWD/admin.kubeconfig PATH={}:$PATH", lab.path()?.display());
+        println!("  kubectl apply -f web.yaml");
+        println!("  hpa-guard status");
         tokio::signal::ctrl_c().await?;
     }
     Ok(())

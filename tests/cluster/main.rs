@@ -19,6 +19,7 @@ mod kinds;
 mod lab_itself;
 mod limits;
 mod maintenance;
+mod manual;
 mod monitoring;
 mod operators;
 mod platforms;

@@ -214,6 +214,17 @@ fn another_repositorys_folder_and_what_lies_outside_are_not_followed() -> Result
 }
 
 #[test]
+fn a_chart_that_fails_for_want_of_templated_values_is_not_called_broken() -> Result<()> {
+    let repository = with_chart(&[
+        ("helmfile.yaml", "releases: [{name: web, chart: ./chart, values: [more.yaml.gotmpl]}]"),
+        ("more.yaml.gotmpl", "site: {host: {{ .Values.host }} }"),
+        ("chart/templates/site.yaml", "# {{ .Values.site.host }}"),
+    ])?;
+    assert_has(repository.doctor("")?.stdout, &["tried without more.yaml.gotmpl", "its own tool"]);
+    Ok(())
+}
+
+#[test]
 fn a_helmfile_is_read_as_far_as_it_is_plain() -> Result<()> {
     let helmfile = "repositories: [{name: far, url: {{ env \"URL\" }} }]
 ---

@@ -17,6 +17,9 @@ use crate::diagnosis::{Code, Finding, Severity};
 use crate::model::document::Origin;
 use crate::text::shell_word;
 
+const BY_ITS_OWN_TOOL: &str =
+    "# render it with its own tool, and pipe that into hpa-guard doctor -f -";
+
 #[derive(Debug)]
 pub struct RenderingOff;
 
@@ -109,8 +112,7 @@ impl Subject<'_> {
         let is_on = rendered.documents.iter().any(is_autoscaler);
         let problem = if !gaps.is_empty() && (is_on || self.has_autoscaler()) {
             let message = format!("it is rendered without {}", gaps.join(" and "));
-            let fix = "# render it with its own tool, and pipe that into hpa-guard doctor -f -";
-            Some(self.finding(Info, &message, fix))
+            Some(self.finding(Info, &message, BY_ITS_OWN_TOOL))
         } else if let Some(guess) = rendered.guess.as_ref().filter(|guess| guess.is_needed) {
             let message = format!("its autoscaler has its target under {}", guess.words);
             let fix = "# if it is released under another name, correct spec.scaleTargetRef";
@@ -126,7 +128,7 @@ impl Subject<'_> {
         report.findings.extend(problem);
     }
 
-    pub fn note_failure(&self, error: &anyhow::Error, report: &mut Report) {
+    pub fn note_failure(&self, error: &anyhow::Error, gaps: &[String], report: &mut Report) {
         let tally = &mut report.tally;
         match self.renderable.recipe {
             Recipe::Chart(_) => tally.unrendered_charts += 1,
@@ -146,6 +148,9 @@ impl Subject<'_> {
             self.finding(Info, message, "# check a kustomization that includes it")
         } else if error.is::<RenderingOff>() {
             self.finding(Info, &message, &self.again())
+        } else if !gaps.is_empty() {
+            let message = format!("it was tried without {}, and {message}", gaps.join(" and "));
+            self.finding(Warning, &message, BY_ITS_OWN_TOOL)
         } else {
             self.finding(Warning, &message, &self.cure(&message))
         };

@@ -95,7 +95,7 @@ impl Assembly {
                     documents.extend(output.documents);
                 }
                 Err(error) => {
-                    subject.note_failure(&error, report);
+                    subject.note_failure(&error, &resolved.gaps, report);
                     is_whole = false;
                     for text in renderable.sources.iter().flat_map(|path| TextFile::read(path)) {
                         self.note_unread(&text, &description.title);

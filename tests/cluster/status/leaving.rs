@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{apply, row, rows, without_count};
 use crate::support::{
-    BINARY, annotate, assert_has, column, content_hpa, guarded, options, owners, scale_to_three,
+    annotate, assert_has, column, content_hpa, guarded, options, owners, scale_to_three,
 };
 
 /// Each workload is named for the tool that deploys it.
@@ -124,13 +124,7 @@ async fn from_the_survey_to_the_uninstall_no_count_moves_once_it_is_enforced() -
 
 /// As someone who pastes it.
 async fn paste(lab: &Lab, command: &str) -> Result<()> {
-    let script = format!(
-        "kubectl() {{ '{}' \"$@\"; }}\n{}",
-        lab.tools.kubectl.display(),
-        command.replace("hpa-guard unfreeze", &format!("'{BINARY}' unfreeze"))
-    );
-    let ran = lab.run("sh".as_ref(), &lab.file("fix.sh", script)?).await;
-    ran.and_then(Output::ok).map(drop)
+    Output::of(lab.shell("sh")?, &lab.file("fix.sh", command)?).await?.ok().map(drop)
 }
 
 #[tokio::test]

@@ -22,6 +22,7 @@ pub mod objects;
 pub mod pki;
 mod process;
 mod replica;
+mod shop;
 pub mod tools;
 mod volumes;
 mod writers;

@@ -1,11 +1,7 @@
 //! Does with a fix what its reader would.
 
-use std::path::Path;
-
 use anyhow::Result;
 use lab::{Lab, Output};
-
-use crate::support::BINARY;
 
 const PROGRAMS: [&str; 2] = ["kubectl ", "hpa-guard "];
 const CHART_VALUES: [&str; 2] = ["extraKinds: ", "followUp: "];
@@ -37,11 +33,7 @@ pub async fn run(lab: &Lab, command: &str, edit: &str) -> Result<String> {
         flags if flags.starts_with("--") => return lab.install(flags).await.map(|_| String::new()),
         line => line.to_owned(),
     };
-    let folders = [Path::new(BINARY), &lab.tools.kubectl].map(|file| file.parent().unwrap().into());
-    let inherited = std::env::var_os("PATH").unwrap_or_default();
-    let path = std::env::join_paths(folders.into_iter().chain(std::env::split_paths(&inherited)))?;
-    let mut shell = lab.processes().command(Path::new("sh"));
-    shell.env("PATH", path).env("KUBECONFIG", lab.kubeconfig());
+    let mut shell = lab.shell("sh")?;
     shell.env("KUBE_EDITOR", format!("sed -i -f {}", lab.file("edit.sed", edit)?));
     Ok(Output::of(shell, &lab.file("fix.sh", line)?).await?.ok()?.stdout)
 }
