@@ -46,7 +46,7 @@ pub struct Options {
     /// Without a healthy HPA watch for this long, every scale write passes
     #[arg(long, env = "HPA_GUARD_STALE_AFTER", default_value = "1m", value_parser = at_least::<2>)]
     stale_after: Duration,
-    /// Without one for this long, every write passes and the replica is not ready
+    /// Without one for this long, every write passes and the guard pod is not ready
     #[arg(long, env = "HPA_GUARD_EXPIRE_AFTER", default_value = "10m")]
     #[arg(value_parser = at_least::<2>)]
     expire_after: Duration,
@@ -75,7 +75,7 @@ pub struct Options {
 #[derive(Args)]
 #[command(next_help_heading = "Certificates")]
 struct Certificates {
-    /// The Secret, in the server's own namespace, in which the replicas share their CA
+    /// The Secret, in the server's own namespace, in which the guard pods share their CA
     #[arg(long, env = "HPA_GUARD_CA_SECRET", default_value = "hpa-guard-ca")]
     ca_secret: String,
     /// The MutatingWebhookConfiguration whose caBundle to keep current

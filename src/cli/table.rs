@@ -47,7 +47,8 @@ impl Column {
         Self { short_header, ..self }
     }
 
-    /// It is left out where there is no room, the column of least worth first.
+    /// It is left out where there is no room, the column of least worth first. A terminal never
+    /// gets one of worth 0.
     pub const fn optional(self, worth: u8) -> Self {
         Self { worth: Some(worth), ..self }
     }
@@ -195,7 +196,8 @@ impl Table {
     }
 
     fn choose_columns(&mut self, limit: usize) {
-        self.shown = (0..self.columns.len()).collect();
+        self.shown =
+            (0..self.columns.len()).filter(|&place| self.columns[place].worth != Some(0)).collect();
         while self.line_width(READABLE_NAME, TIGHT_GAP) > limit {
             let optional =
                 self.shown.iter().filter_map(|&place| Some((self.columns[place].worth?, place)));

@@ -131,14 +131,19 @@ impl FollowUps {
 }
 
 impl Observer for FollowUps {
-    fn autoscaler_changed(&self, old: Option<&Autoscaler>, new: Option<&Autoscaler>) {
+    fn autoscaler_changed(
+        &self,
+        old: Option<&Autoscaler>,
+        new: Option<&Autoscaler>,
+        after_gap: bool,
+    ) {
         let now = Timestamp::now();
         self.expiries.replace(old, new, now);
         let stays = old.zip(new).is_some_and(|(old, new)| old.workload() == new.workload());
         if let Some(gone) = old.filter(|_| !stays)
             && let Some(workload) = self.workload_of(gone)
         {
-            let depart = |earlier| Departure::of(gone, earlier, now);
+            let depart = |earlier| Departure::of(gone, after_gap, earlier, now);
             self.looker.departures.update(workload.clone(), now, depart);
             self.look_at(&workload, Duration::ZERO, Cause::Index);
         }

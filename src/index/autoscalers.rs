@@ -17,7 +17,13 @@ use crate::text;
 
 /// Is told of each change after the index has it.
 pub trait Observer: Sync {
-    fn autoscaler_changed(&self, old: Option<&Autoscaler>, new: Option<&Autoscaler>);
+    /// After a gap in the watch, `old` may not have been its last state.
+    fn autoscaler_changed(
+        &self,
+        old: Option<&Autoscaler>,
+        new: Option<&Autoscaler>,
+        after_gap: bool,
+    );
     /// A mode has changed or a watch is back, so a freeze may now hold that did not.
     fn guarding_changed(&self);
 }
@@ -99,7 +105,7 @@ impl Feed<'_> {
         Some(if new == *old { old } else { Arc::new(new) })
     }
 
-    fn announce(&self, old: Option<&Autoscaler>, new: Option<&Autoscaler>) {
+    fn announce(&self, old: Option<&Autoscaler>, new: Option<&Autoscaler>, after_gap: bool) {
         if old == new {
             return;
         }
@@ -109,7 +115,7 @@ impl Feed<'_> {
         {
             scaled_objects.wanted.notify_one();
         }
-        self.observer.autoscaler_changed(old, new);
+        self.observer.autoscaler_changed(old, new, after_gap);
     }
 }
 
@@ -126,9 +132,10 @@ impl Store for Feed<'_> {
         let mut before = std::mem::replace(&mut *self.target.catalog.write(), listed);
         let catalog = self.target.catalog.read();
         for new in catalog.iter() {
-            self.announce(before.remove(new.kind, &new.namespace, &new.name).as_deref(), Some(new));
+            let old = before.remove(new.kind, &new.namespace, &new.name);
+            self.announce(old.as_deref(), Some(new), true);
         }
-        before.iter().for_each(|gone| self.announce(Some(gone), None));
+        before.iter().for_each(|gone| self.announce(Some(gone), None, true));
         catalog.len()
     }
 
@@ -141,7 +148,7 @@ impl Store for Feed<'_> {
             None => catalog.remove(self.target.kind, &identity.namespace, &identity.name),
         };
         drop(catalog);
-        self.announce(old.as_deref(), new.as_deref());
+        self.announce(old.as_deref(), new.as_deref(), false);
     }
 
     fn is_empty(&self) -> bool {
@@ -155,9 +162,13 @@ impl Store for Feed<'_> {
 
 #[cfg(test)]
 mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
     use std::time::Duration;
 
+    use axum::Router;
     use axum::extract::RawQuery;
+    use axum::http::StatusCode;
+    use axum::routing::get;
     use futures::future::select_all;
     use serde_json::{Value, json};
 
@@ -168,7 +179,7 @@ mod tests {
     struct Nobody;
 
     impl Observer for Nobody {
-        fn autoscaler_changed(&self, _: Option<&Autoscaler>, _: Option<&Autoscaler>) {}
+        fn autoscaler_changed(&self, _: Option<&Autoscaler>, _: Option<&Autoscaler>, _: bool) {}
         fn guarding_changed(&self) {}
     }
 
@@ -191,24 +202,13 @@ mod tests {
         event("MODIFIED", hpa("breaks", &bad)) + &event("ADDED", hpa("watched", &good))
     }
 
-    #[tokio::test]
-    async fn an_unreadable_hpa_stops_neither_the_list_nor_the_watch() {
+    async fn watch_until(index: &Index, server: Router, is_over: impl Fn() -> bool) {
         let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
         let url = format!("http://{}", listener.local_addr().unwrap());
         let client = kube::Config::new(url.parse().unwrap()).try_into().unwrap();
-        tokio::spawn(
-            axum::serve(listener, axum::Router::new().fallback(mock_api_server)).into_future(),
-        );
-        let index = Index::new(&[], Watches::default(), FreshnessLimits::NEVER);
-
-        let knows = |name| {
-            !index
-                .find(&WorkloadRef::new("shop", "apps", "Deployment", name))
-                .autoscalers
-                .is_empty()
-        };
+        tokio::spawn(axum::serve(listener, server).into_future());
         let arrival = async {
-            while !knows("watched") {
+            while !is_over() {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
         };
@@ -216,6 +216,38 @@ mod tests {
             _ = select_all(index.keep_current(&client, &Nobody)) => panic!("the watch ended"),
             arrived = tokio::time::timeout(Duration::from_secs(30), arrival) => arrived.unwrap(),
         }
-        assert_eq!(["listed", "broken", "breaks"].map(knows), [true, false, false]);
+    }
+
+    fn knows(index: &Index, name: &str) -> bool {
+        let facts = index.find(&WorkloadRef::new("shop", "apps", "Deployment", name));
+        !facts.autoscalers.all().is_empty()
+    }
+
+    #[tokio::test]
+    async fn an_unreadable_hpa_stops_neither_the_list_nor_the_watch() {
+        let index = Index::new(&[], Watches::default(), FreshnessLimits::NEVER);
+        let server = Router::new().fallback(mock_api_server);
+        watch_until(&index, server, || knows(&index, "watched")).await;
+        let known = ["listed", "broken", "breaks"].map(|name| knows(&index, name));
+        assert_eq!(known, [true, false, false]);
+    }
+
+    #[tokio::test]
+    async fn a_passing_404_forgets_no_scaled_object() {
+        static CALLS: AtomicUsize = AtomicUsize::new(0);
+        let once = async || {
+            if CALLS.fetch_add(1, Ordering::Relaxed) > 0 {
+                return (StatusCode::NOT_FOUND, String::new());
+            }
+            let items = [hpa("queue", &json!(5))];
+            let list = json!({"metadata": {"resourceVersion": "1"}, "items": items});
+            (StatusCode::OK, list.to_string())
+        };
+        let server = Router::new().route("/apis/keda.sh/v1alpha1/scaledobjects", get(once));
+        let watches = Watches { scaled_objects: true, ..Watches::default() };
+        let index = Index::new(&[], watches, FreshnessLimits::NEVER);
+        let has_failed_twice = || CALLS.load(Ordering::Relaxed) > 2;
+        watch_until(&index, server.fallback(mock_api_server), has_failed_twice).await;
+        assert!(knows(&index, "queue"));
     }
 }

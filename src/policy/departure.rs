@@ -25,13 +25,13 @@ pub struct Departure {
     pub is_kedas: bool,
     pub origin: Option<Origin>,
     pub mode: Option<Mode>,
-    /// The counts that it last saw, wanted, and was frozen at.
-    pub counts: [i32; 3],
+    /// The counts that it last saw, wanted, and was frozen at. Not known after a gap in the watch.
+    pub counts: Option<[i32; 3]>,
 }
 
 impl Departure {
     /// `earlier` is the same workload's previous one.
-    pub fn of(gone: &Autoscaler, earlier: Option<Self>, now: Timestamp) -> Self {
+    pub fn of(gone: &Autoscaler, after_gap: bool, earlier: Option<Self>, now: Timestamp) -> Self {
         let frozen = gone.overrides.freeze.as_ref().map(|freeze| freeze.replicas);
         let this = Self {
             time: now,
@@ -40,7 +40,11 @@ impl Departure {
             is_kedas: gone.keda,
             origin: gone.origin,
             mode: gone.overrides.mode,
-            counts: [gone.current, gone.desired, frozen.unwrap_or(gone.desired)],
+            counts: (!after_gap).then_some([
+                gone.current,
+                gone.desired,
+                frozen.unwrap_or(gone.desired),
+            ]),
         };
         let goes_with = |earlier: &Self| {
             (earlier.is_kedas && gone.keda && earlier.kind != gone.kind)
@@ -73,8 +77,9 @@ pub fn stranded_by<'a>(deleted: &Autoscaler, facts: &'a Facts, now: Timestamp) -
     // KEDA deletes its HPA to pause, too.
     let is_last = (deleted.kind == AutoscalerKind::ScaledObject || !deleted.keda)
         && facts.autoscalers.all().iter().all(|other| goes_too(other));
-    let lands =
-        |ask: &Ask| ask.trace == Trace::Note && Departure::of(deleted, None, now).calls_for(ask);
+    let lands = |ask: &Ask| {
+        ask.trace == Trace::Note && Departure::of(deleted, false, None, now).calls_for(ask)
+    };
     facts.memories.ask(now).filter(|ask| is_last && !lands(ask))
 }
 

@@ -130,7 +130,7 @@ pub async fn run(config: Config, stdout: NonBlocking) -> Result<()> {
         ended = &mut admission => bail!("the admission listener ended: {ended:?}"),
     }
 
-    info!("shutting down; answering until the Service has forgotten this replica");
+    info!("shutting down; answering until the Service has forgotten this pod");
     app.terminating.store(true, Ordering::Relaxed);
     // An uninstall is about to delete the Secret, which must not be healed.
     certificates.abort();

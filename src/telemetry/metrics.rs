@@ -130,7 +130,7 @@ impl Metrics {
             )?,
             ready: register(
                 &registry,
-                IntGauge::new("ready", "1 while the replica reports ready."),
+                IntGauge::new("ready", "1 while the guard pod reports ready."),
             )?,
             queued: gauges(
                 "audit_records_queued",

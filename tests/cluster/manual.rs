@@ -1,7 +1,7 @@
 //! Types the console examples of the four readers' pages on a terminal, from top to bottom.
 //!
 //! A command that is shown with output must print just that, but for times and the width of
-//! columns. A line of `...` stands for any lines. Any other command must succeed.
+//! columns. `...` stands for any words. Any other command must succeed.
 
 use anyhow::{Context, Result, ensure};
 use lab::objects::deployment;
@@ -40,10 +40,11 @@ fn matches(shown: &[&str], printed: &[&str]) -> bool {
 
 async fn try_example(lab: &Lab, command: &str, shown: &str) -> Result<()> {
     // A developer's machine often has something on 8080.
-    let command = command.replace("--create-namespace", "--create-namespace --set statusPort=28080");
+    let command =
+        command.replace("--create-namespace", "--create-namespace --set statusPort=28080");
     let mut terminal = lab.shell("script")?;
     terminal.envs([("SHELL", "/bin/bash"), ("NO_COLOR", "1"), ("IMAGE", "example.com/hpa-guard")]);
-    terminal.args(["-qec", &format!("stty cols 110; {command}")]);
+    terminal.args(["-qec", &format!("stty cols 120 rows 50; {command}")]);
     let output = Output::of(terminal, "/dev/null").await?;
     if shown.is_empty() {
         return output.ok().map(drop);
@@ -59,10 +60,10 @@ async fn follow(lab: &Lab, page: &str) -> Result<()> {
     for (command, shown) in examples {
         let attempt = async || try_example(lab, &command, &shown).await;
         let outcome = if READERS.iter().any(|reader| command.starts_with(reader)) {
-            let t = std::time::Instant::now();
-            eventually("it prints what is shown", async || { let r = attempt().await; if r.is_err() && t.elapsed().as_secs() > 9 { println!("$ {command}\n{}", r.unwrap_err()); return Ok(true) } r.map(|()| true)}).await.map(drop) //TEMP
+            let is_as_shown = async || attempt().await.map(|()| true);
+            eventually("it prints what is shown", is_as_shown).await.map(drop)
         } else {
-            attempt().await.or_else(|e| { println!("$ {command}\n{e}"); Ok(()) }) //TEMP
+            attempt().await
         };
         outcome.with_context(|| format!("{page}: {command}"))?;
     }

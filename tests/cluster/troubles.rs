@@ -40,7 +40,7 @@ async fn maintenance_holds_at_three_and_at_zero_and_autoscaling_resumes() -> Res
     );
     assert_has(
         lab.kubectl("scale deploy/web --replicas=4").await?.failure()?,
-        &["hpa-guard unfreeze"],
+        &["admin froze it at 3", "--replicas 4"],
     );
     assert_has(lab.hpa_guard("explain deploy/web").await?.ok()?.stdout, &["It is frozen at 3"]);
 

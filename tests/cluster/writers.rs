@@ -30,12 +30,15 @@ async fn kubectl_and_plain_updates() -> Result<()> {
     let mut counts = Counts::watch(&lab.api, &web).await?;
 
     assert_eq!(kubectl("diff", &web).await?.ok()?.stdout, "");
-    for (number, (verb, manifest)) in
-        (1..).zip([("apply", &web), ("apply", &countless), ("replace", &web)])
-    {
+    let writes = [
+        ("apply", &web, "HPA web sets the count"),
+        ("apply", &countless, "the manifest no longer names a count"),
+        ("replace", &web, "HPA web sets the count"),
+    ];
+    for (number, (verb, manifest, cause)) in (1..).zip(writes) {
         assert_has(
             kubectl(verb, &revision(manifest, number)).await?.ok()?.stderr,
-            &["Warning: hpa-guard: kept replicas at 3, not 1: HPA web"],
+            &["Warning: hpa-guard: kept replicas at 3, not 1: ", cause],
         );
         assert_landed(&lab, &web, number).await?;
     }

@@ -8,6 +8,7 @@ mod doctor_manifests;
 mod doctor_repositories;
 mod doctor_untrusted;
 mod layout;
+mod manual;
 mod reference;
 mod saved_logs;
 mod support;

@@ -13,7 +13,7 @@ spec:
           for: 2m
           labels: {severity: critical}
           annotations:
-            summary: No replica of hpa-guard is ready, so no replica count is kept.
+            summary: No pod of hpa-guard is ready, so no replica count is kept.
         - alert: HpaGuardFailingOpen
           expr: >-
             sum(rate(apiserver_admission_webhook_fail_open_count{name=~".+[.]hpa-guard[.]io"}[5m]))
@@ -28,7 +28,7 @@ spec:
           for: 1m
           labels: {severity: warning}
           annotations:
-            summary: A replica of hpa-guard has lost a watch and is stepping back.
+            summary: A pod of hpa-guard has lost a watch and is stepping back.
         # Every mode renews long before this.
         - alert: HpaGuardCertificateExpiring
           expr: >-

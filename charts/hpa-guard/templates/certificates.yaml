@@ -1,6 +1,6 @@
 {{- $name := include "hpa-guard.fullname" . }}
 {{- if eq .Values.tls.mode "managed" }}
-# Empty, so that the chart renders the same each time. The replicas store their CA in it.
+# Empty, so that the chart renders the same each time. The guard pods store their CA in it.
 apiVersion: v1
 kind: Secret
 metadata:

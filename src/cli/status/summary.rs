@@ -27,7 +27,7 @@ pub fn print(workloads: &[WorkloadStatus], options: &Options) -> Result<()> {
         Column::new("FIXED"),
         Column::new("NOT KNOWN").optional(1),
         Column::new("FROZEN"),
-        Column::new("LATEST HOLD").or("HELD"),
+        Column::new("LATEST HOLD").or("LAST HOLD"),
     ];
     format.print(&groups, |page| Table::new(&columns, options.table).print(page, rows))
 }

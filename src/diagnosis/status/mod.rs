@@ -11,7 +11,8 @@ use self::exemptions::Exemption;
 use super::coverage::{Coverage, Reach};
 use super::maintenance;
 use super::risk::{Clues, Standings, State};
-use crate::model::{Action, AutoscalerSet, Ledger, Mode, Name, WorkloadRef};
+use crate::model::{Action, AutoscalerSet, Ledger, Mode, Name, Run, WorkloadRef};
+use crate::policy::Reason;
 use crate::text::{self, shell_word};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -116,7 +117,9 @@ impl WorkloadStatus {
             && autoscalers.freeze(now).is_none()
             && maintenance::latest_freeze(autoscalers, now)
                 .is_some_and(|last| last.replicas == 0 && !last.is_floor);
-        let hold = ledger.history.iter().find(|run| run.record.action == Action::Held);
+        let hold = ledger.history.iter().find(|Run { record, .. }| {
+            record.action == Action::Held && record.reason != Reason::CountDropped.as_str()
+        });
         let writers = clues.standings(now);
         let WorkloadRef { namespace, group, kind, name } = workload.clone();
         Self {

@@ -216,12 +216,14 @@ impl<'a> Look<'a> {
         let words = [&noted, &recorded.word, &self.snapshot.facts.memories.word];
         let latest = words.into_iter().flatten().filter(stands).max_by_key(|word| word.time());
         let is_stranded = |ask: &&Ask| {
-            // Any other count is one that someone has chosen since.
-            let mut left = self.departure().into_iter().flat_map(|gone| gone.counts);
+            // Any other count is one that someone has chosen since. In doubt, it is reported.
+            let left = self.departure().and_then(|gone| gone.counts);
             self.now.duration_since(ask.time) <= REPORT_WITHIN
                 && (ask.uid.is_empty() || ask.uid == workload.uid)
                 && workload.count != Some(ask.count)
-                && workload.count.is_some_and(|it| it == ask.kept || left.any(|left| left == it))
+                && workload
+                    .count
+                    .is_some_and(|it| it == ask.kept || left.is_none_or(|left| left.contains(&it)))
                 && recorded.report.is_none_or(|(time, count)| time < ask.time || count != ask.count)
         };
         let Some(ask) = latest.and_then(Word::ask).filter(is_stranded) else {

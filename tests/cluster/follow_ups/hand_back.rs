@@ -15,7 +15,7 @@ fn note_of(object: &Value) -> Value {
 
 #[tokio::test]
 async fn only_a_real_write_by_a_deploy_tool_leaves_a_note_and_a_repeat_keeps_it() -> Result<()> {
-    let lab = guarded("").await?;
+    let lab = guarded("--set replicaCount=1").await?;
     let [web, mut loose] = ["web", "loose"].map(App::new);
     loose.workload = loose.workload.with(json!({"metadata": {"annotations": null}}));
     App::install_all(&lab, &[&web, &loose]).await?;

@@ -224,6 +224,8 @@ impl Judge {
         };
         if self.finds(at, "exception: late-autoscaler", is_frozen_so) {
             self.witness.count("brought to a freeze or a floor");
+            // Whoever froze it has chosen another count since the hold.
+            self.debt = None;
             return Ok(());
         }
         ensure!(

@@ -36,6 +36,9 @@ pub fn review_of(bytes: usize) -> Bytes {
 
 pub async fn post((client, url): &Target, body: impl Into<Bytes>) -> Result<Answer> {
     let response = client.post(url).body(body.into()).send().await?;
+    // Without it, the API server would not repeat the call.
+    let says_when = response.headers().contains_key("retry-after");
+    assert!(response.status() != 503 || says_when, "an overload has no Retry-After");
     Ok(Answer { status: response.status().as_u16(), body: response.text().await? })
 }
 

@@ -24,7 +24,8 @@ impl Lab {
         for (name, _, count) in WORKLOADS {
             let hpa = named("autoscaling/v2", "HorizontalPodAutoscaler", name);
             self.api.reaches(&deployment(name, 0), count.into()).await?;
-            let rests = async || Ok(self.api.read(&hpa).await?["status"]["currentReplicas"] == count);
+            let rests =
+                async || Ok(self.api.read(&hpa).await?["status"]["currentReplicas"] == count);
             eventually("the HPA rests", rests).await?;
         }
         Ok(())

@@ -143,6 +143,8 @@ impl Judge {
 
     pub fn brought_to_freeze(&mut self, count: i32, autoscalers: &Autoscalers, is_late: bool) {
         self.note_if(true, Fact::BroughtToFreeze);
+        // Whoever froze it has chosen another count since the hold.
+        self.last.was_held = false;
         let mut freezes = each(autoscalers).filter_map(|it| it.overrides.freeze.as_ref());
         if !freezes.any(|freeze| freeze.replicas == count) {
             self.breach_unless(&[(is_late, Fact::LateAutoscaler)], Fact::WroteUnaskedCount);

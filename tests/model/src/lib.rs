@@ -21,7 +21,7 @@ mod world;
 
 use std::fmt::Write;
 
-use stateright::{Checker, Model, Property};
+use stateright::{Checker, HasDiscoveries, Model, Property};
 
 use self::judge::{Fact, Facts};
 use self::moves::{Count, Move, Writer};
@@ -123,7 +123,8 @@ pub fn check(depth: u8) -> Result<String, String> {
     let starts = starts(depth);
     let summary = format!("{depth} of {} moves from {} starts", Move::all().count(), starts.len());
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    let checker = Search { starts }.checker().threads(threads).spawn_dfs().join();
+    let checker = Search { starts }.checker().threads(threads);
+    let checker = checker.finish_when(HasDiscoveries::AnyFailures).spawn_dfs().join();
     let mut faults = String::new();
     for property in checker.model().properties() {
         let _ = match (property.expectation, checker.discovery(property.name)) {
@@ -135,7 +136,7 @@ pub fn check(depth: u8) -> Result<String, String> {
                 let moves: Vec<_> = steps.into_iter().filter_map(|(_, one)| one).collect();
                 writeln!(faults, "{}: from {start:?} by {moves:?}", property.name)
             }
-            (stateright::Expectation::Sometimes, None) => {
+            (stateright::Expectation::Sometimes, None) if faults.is_empty() => {
                 writeln!(faults, "{} never came about", property.name)
             }
             _ => Ok(()),

@@ -57,13 +57,13 @@ impl Pod {
             .min()
     }
 
-    fn see(&mut self, autoscalers: &Autoscalers, now: Timestamp) {
+    fn see(&mut self, autoscalers: &Autoscalers, after_gap: bool, now: Timestamp) {
         let before = std::mem::replace(&mut self.view, autoscalers.clone());
         for (old, new) in before.iter().zip(autoscalers) {
             if let Some(gone) =
                 old.as_ref().filter(|old| new.as_ref().is_none_or(|new| new.kind != old.kind))
             {
-                self.departure = Some(Departure::of(gone, self.departure.take(), now));
+                self.departure = Some(Departure::of(gone, after_gap, self.departure.take(), now));
                 self.look_by(now.as_second());
             }
         }
@@ -105,7 +105,7 @@ impl World {
     pub fn announce(&mut self, pod: usize) {
         let (now, pod) = (self.now(), &mut self.pods[pod]);
         match &mut pod.watch {
-            Watch::Live if !pod.is_dead => pod.see(&self.autoscalers, now),
+            Watch::Live if !pod.is_dead => pod.see(&self.autoscalers, false, now),
             Watch::Lagging(_, states) => states.push(self.autoscalers.clone()),
             _ => {}
         }
@@ -126,11 +126,11 @@ impl World {
     }
 
     pub fn toggle_watch_failure(&mut self, place: usize) {
-        let pod = &mut self.pods[place];
+        let (now, pod) = (self.now(), &mut self.pods[place]);
         match pod.watch {
             Watch::FailingSince(_) => {
                 pod.watch = Watch::Live;
-                self.announce(place);
+                pod.see(&self.autoscalers, true, now);
             }
             _ if pod.is_dead => {}
             _ => pod.watch = Watch::FailingSince(self.clock),
@@ -174,7 +174,7 @@ impl World {
             if matches!(pod.watch, Watch::Lagging(until, _) if until <= time)
                 && let Watch::Lagging(_, states) = std::mem::take(&mut pod.watch)
             {
-                states.iter().for_each(|state| pod.see(state, now));
+                states.iter().for_each(|state| pod.see(state, false, now));
             }
             if let Some((_, word)) = pod.outbox.take_if(|(at, _)| *at <= time)
                 && self.records.word.as_ref().is_none_or(|old| old.time() <= word.time())
