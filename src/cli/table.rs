@@ -196,8 +196,8 @@ impl Table {
     }
 
     fn choose_columns(&mut self, limit: usize) {
-        self.shown =
-            (0..self.columns.len()).filter(|&place| self.columns[place].worth != Some(0)).collect();
+        let is_shown = |place: &usize| limit == usize::MAX || self.columns[*place].worth != Some(0);
+        self.shown = (0..self.columns.len()).filter(is_shown).collect();
         while self.line_width(READABLE_NAME, TIGHT_GAP) > limit {
             let optional =
                 self.shown.iter().filter_map(|&place| Some((self.columns[place].worth?, place)));

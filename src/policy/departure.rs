@@ -51,10 +51,12 @@ impl Departure {
                 && now.duration_since(earlier.time) <= GO_TOGETHER_WITHIN
         };
         // The ScaledObject is what was deployed, and its HPA is what knew the count.
-        match (earlier.filter(goes_with), gone.kind) {
+        match (earlier, gone.kind) {
+            (None, _) => this,
+            // This one may not have seen the other's last write.
+            (Some(other), _) if !goes_with(&other) => Self { counts: None, ..this },
             (Some(object), AutoscalerKind::Hpa) => Self { counts: this.counts, ..object },
             (Some(hpa), AutoscalerKind::ScaledObject) => Self { counts: hpa.counts, ..this },
-            (None, _) => this,
         }
     }
 

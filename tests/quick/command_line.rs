@@ -154,6 +154,13 @@ fn versions_of(chart: &Path) -> Result<[Value; 2]> {
 fn the_crate_the_chart_and_the_install_commands_name_one_version() -> Result<()> {
     assert_eq!(offline("--version", "")?.ok()?.stdout, format!("hpa-guard {VERSION}\n"));
     assert_eq!(versions_of(lab::CHART.as_ref())?, [VERSION; 2]);
+    let mut tags = Vec::new();
+    for page in files_in("docs")?.into_iter().chain([Path::new(ROOT).join("README.md")]) {
+        let text = fs::read_to_string(page)?;
+        let tagged = text.split("$IMAGE:").skip(1);
+        tags.extend(tagged.filter_map(|rest| rest.split_whitespace().next().map(String::from)));
+    }
+    assert!(tags.len() >= 2 && tags.iter().all(|tag| tag == VERSION), "{tags:?}");
     Ok(())
 }
 

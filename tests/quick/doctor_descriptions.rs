@@ -145,7 +145,7 @@ fn an_application_renders_a_chart_a_kustomization_or_a_folder() -> Result<()> {
                {repoURL: a, path: chart, helm: {valueFiles: [$v/envs/scaled.yaml]}}]";
     for (source, spec, expected) in [
         (&*helm(""), "destination: {namespace: shop}", "hpa/web in shop (chart/templates/web.yaml"),
-        (&helm("releaseName: other"), "destination: {namespace: shop}", "warning missing-target"),
+        (&helm("releaseName: other"), "", "the pods of Deployment other"),
         (&helm("values: 'count: 3'"), "", "sets replicas: 3"),
         (
             &helm("valuesObject: {count: 3}, parameters: [{name: count, value: '4'}]"),

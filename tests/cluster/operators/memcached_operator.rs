@@ -9,12 +9,9 @@ use serde_json::{Value, json};
 
 use super::controller::{Controller, Pass, controlled_by, create_owner};
 use super::{move_to, recipe, set_load_for};
-use crate::support::{assert_has, guarded, options};
+use crate::support::{assert_has, at_rest, content_hpa, guarded, options};
 
 const CONTENT_WITHIN: Duration = Duration::from_secs(5);
-/// The guard waits 3 s after an autoscaler goes, and then looks.
-const STRANDED_WITHIN: Duration = Duration::from_secs(6);
-
 async fn reconcile(api: Api, owner: Value) -> Result<Pass> {
     let (web, size) = (deployment("web", 1), &owner["spec"]["size"]);
     let sized = |workload: &Value| workload.with_spec(json!({"replicas": size}));
@@ -88,9 +85,17 @@ async fn an_operator_that_waits_for_its_count_is_content_once_it_is_told() -> Re
     assert_eq!(counts.seen()?, [1, 3, 5, 2, 4, 0, 2, 4]);
 
     // Its held writes strand nothing, since it no longer wants those counts.
+    let later = deployment("later", 3);
+    at_rest(&lab, &later, &content_hpa(&later)).await?;
+    lab.api.ask(&later, "", 5).await?.ok()?;
     assert_eq!(lab.api.delete(&hpa).await?.warnings, [""; 0]);
-    tokio::time::sleep(STRANDED_WITHIN).await;
-    assert!(lab.guard().records().iter().all(|record| record["action"] != "stranded"));
+    lab.api.delete(&content_hpa(&later)).await?;
+    let stranded = || {
+        let records = lab.guard().records().into_iter();
+        records.filter(|record| record["action"] == "stranded").collect::<Vec<_>>()
+    };
+    eventually("a later departure is reported", async || Ok(!stranded().is_empty())).await?;
+    assert!(stranded().iter().all(|record| record["name"] == "later"));
     lab.api.merge(&owner, "", &json!({"spec": {"size": 6}})).await?.ok()?;
     becomes_content(&lab, &owner, 6).await?;
     Ok(())

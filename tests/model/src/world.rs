@@ -17,6 +17,7 @@ use crate::policy::{FollowUpSettings, Settings};
 pub const GUARD: &str = "hpa-guard";
 /// Longer than a look is tried for, and than a new guard pod looks for unfinished work.
 const TIME_TO_SETTLE: i64 = 100;
+const SYNC_PERIOD: i64 = 15;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Setup {
@@ -130,7 +131,12 @@ impl World {
             }
             Move::Floor(count) => return self.edit(|it| it.overrides.freeze = freeze(count, true)),
             Move::Unfreeze => return self.edit(|it| it.overrides.freeze = None),
-            Move::Wait(seconds) => self.wait(seconds),
+            Move::Wait(seconds) => {
+                self.wait(seconds);
+                if seconds >= SYNC_PERIOD {
+                    self.sync_statuses();
+                }
+            }
             Move::Reroute => self.route = 1 - self.route,
             Move::ToggleKill(pod) => self.toggle_kill(pod),
             Move::ToggleWatchFailure(pod) => self.toggle_watch_failure(pod),
@@ -182,6 +188,15 @@ impl World {
         self.autoscalers[place] = autoscaler.map(Arc::new);
         self.judge.autoscalers_are(&self.autoscalers, self.clock);
         (0..2).for_each(|pod| self.announce(pod));
+    }
+
+    fn sync_statuses(&mut self) {
+        for place in 0..2 {
+            if let Some(one) = self.autoscalers[place].as_deref() {
+                let synced = Autoscaler { current: self.workload.count, ..one.clone() };
+                self.store_autoscaler(place, Some(synced));
+            }
+        }
     }
 
     /// The controller writes the count, and then its own status.

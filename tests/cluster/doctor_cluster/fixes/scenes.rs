@@ -124,6 +124,10 @@ async fn requests(lab: &Lab) -> Result<()> {
         let mended = workload("ReplicationController", name, 1);
         lab.api.merge(&mended, "", &mended).await?.ok()?;
         if name == "ended" {
+            // Or its replacement would lack the request too.
+            let is_seen =
+                async || Ok(lab.api.read(&mended).await?["status"]["observedGeneration"] == 2);
+            eventually("the controller has the new template", is_seen).await?;
             lab.api
                 .merge(&pods[0], "/status", &json!({"status": {"phase": "Failed"}}))
                 .await?
