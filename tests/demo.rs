@@ -120,8 +120,10 @@ async fn main() -> Result<()> {
         println!("In another terminal:\n");
         println!("  cd {}", lab.processes().path("").display());
         println!("  export KUBECONFIG=$PWD/admin.kubeconfig PATH={}:$PATH", lab.path()?.display());
+        println!("  export IMAGE=hpa-guard   # any name will do, since no container runs");
         println!("  kubectl apply -f web.yaml");
         println!("  hpa-guard status");
+        println!("\nkubectl logs shows nothing here. The guard's logs are hpa-guard-*.log.");
         tokio::signal::ctrl_c().await?;
     }
     Ok(())

@@ -47,7 +47,8 @@ pub struct FreezeOptions {
     #[arg(long, value_parser = clap::value_parser!(i32).range(0..))]
     replicas: Option<i32>,
     /// Keep at least this many, and let the autoscaler add more
-    #[arg(long, value_name = "REPLICAS", value_parser = clap::value_parser!(i32).range(1..), conflicts_with = "replicas")]
+    #[arg(long, value_name = "REPLICAS", conflicts_with = "replicas")]
+    #[arg(value_parser = clap::value_parser!(i32).range(1..))]
     at_least: Option<i32>,
     /// End the freeze by itself after this long, such as 2h
     #[arg(long = "for", value_name = "DURATION", value_parser = humantime::parse_duration)]

@@ -93,7 +93,7 @@ impl Outbox {
         };
         match self.queue.put((namespace, &key), ROOM, |post| post.waiting.continues(&run()), add) {
             Put::New => {
-                drop(self.tasks.spawn(Arc::clone(self).deliver_all(namespace.clone(), key)))
+                self.tasks.spawn(Arc::clone(self).deliver_all(namespace.clone(), key));
             }
             Put::Joined => {}
             Put::Full => self.meter.drop_records(namespace, 1, "the queue is full"),

@@ -75,9 +75,9 @@ fn floor_step(floor: i32, count: i32, max: i32) -> String {
 fn way_up(observed: &Observed) -> Option<String> {
     let set = &observed.coverage.autoscalers;
     let max = set.range().max;
-    (observed.coverage.is_enforced() && set.is_blind() && observed.state().current < max).then(|| {
-        format!("While the autoscaler cannot add pods, the guard lets a deploy add them, up to {max}.")
-    })
+    (observed.coverage.is_enforced() && set.is_blind() && observed.state().current < max).then(
+        || format!("While the autoscaler cannot add pods, a deploy may add them, up to {max}."),
+    )
 }
 
 fn has_finding(observed: &Observed, code: Code) -> bool {

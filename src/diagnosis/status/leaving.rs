@@ -81,8 +81,13 @@ impl Leaving<'_> {
             "{writer} still asks for {count}; without the guard, its next deploy would overwrite \
              the autoscaler's count"
         );
-        let remedy = Tool::of(writer).row().fix;
-        let fix = format!("# {remedy} Deploy that while the mode is enforce.");
+        let tool = Tool::of(writer);
+        let or_operator = if tool == Tool::Other {
+            " If this is an operator, leave the count out of its custom resource."
+        } else {
+            ""
+        };
+        let fix = format!("# {}{or_operator} Do that while the mode is enforce.", tool.row().fix);
         self.finding(Code::StillAsks, self.severity(), message, fix)
     }
 

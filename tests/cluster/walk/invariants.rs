@@ -123,7 +123,9 @@ impl Judge {
     pub fn failed(&self, write: Write, message: &str) -> Result<()> {
         let is_ruled_out = |hpa: Option<&Hpa>| {
             let freeze = hpa.and_then(freeze_in_force);
-            freeze.zip(write.asked).is_some_and(|(freeze, asked)| freeze.fit(asked) != asked)
+            // A floor above the maximum holds exactly its count.
+            matches!(freeze, Some(Freeze::AtLeast(floor)) if floor > MAXIMUM)
+                || freeze.zip(write.asked).is_some_and(|(freeze, asked)| freeze.fit(asked) != asked)
         };
         let is_scale = !matches!(write.source, Source::Deploy(_));
         ensure!(
@@ -243,6 +245,7 @@ impl Judge {
             count > live || self.holds.iter().any(may_lower),
             "the guard lowered the count to {count}, but no HPA of that writer's went with the ask"
         );
+        self.debt.take_if(|debt| debt.hold.asked == count);
         self.witness.count(if count > live { "handed back, up" } else { "handed back, down" });
         Ok(())
     }
@@ -259,7 +262,12 @@ impl Judge {
     fn must_land(&self, Debt { hold, is_plain }: &Debt) -> bool {
         let is_in_time = hold.asked > self.stored.count
             || self.departures.last().is_some_and(|&(by, went)| {
-                by == hold.by && went > hold.answered && went - hold.sent < TO_LOWER / 2
+                // Only a guard pod that saw the HPA go may lower the count.
+                let is_witnessed = !self.witness.was_a_pod_down(went, went + TO_LOWER + LAG);
+                by == hold.by
+                    && went > hold.answered
+                    && went - hold.sent < TO_LOWER / 2
+                    && is_witnessed
             });
         *is_plain && hold.by != Writer::Operator && is_in_time
     }

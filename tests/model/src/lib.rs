@@ -82,7 +82,8 @@ impl Model for Search {
 
     fn properties(&self) -> Vec<Property<Self>> {
         let invariants = properties!(always, false:
-            WriteFailed, WroteUnaskedCount, WroteUnderAutoscaler, WithheldCapacity, StrandedSilently);
+            WriteFailed, WroteUnaskedCount, WroteUnderAutoscaler, WithheldCapacity,
+            StrandedSilently);
         // An exception that is never needed would only hide faults, and so would an idle guard.
         let reached = properties!(sometimes, true:
             HandedBack, Lowered, Reported, BroughtToFreeze,

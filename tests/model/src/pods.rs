@@ -174,7 +174,9 @@ impl World {
             if matches!(pod.watch, Watch::Lagging(until, _) if until <= time)
                 && let Watch::Lagging(_, states) = std::mem::take(&mut pod.watch)
             {
-                states.iter().for_each(|state| pod.see(state, false, now));
+                for state in &states {
+                    pod.see(state, false, now);
+                }
             }
             if let Some((_, word)) = pod.outbox.take_if(|(at, _)| *at <= time)
                 && self.records.word.as_ref().is_none_or(|old| old.time() <= word.time())
