@@ -15,6 +15,8 @@ pub type Target = (reqwest::Client, String);
 #[derive(Debug)]
 pub struct Answer {
     pub status: u16,
+    /// The API server repeats a call only if the answer has `Retry-After`.
+    says_when: bool,
     pub body: String,
 }
 
@@ -36,10 +38,9 @@ pub fn review_of(bytes: usize) -> Bytes {
 
 pub async fn post((client, url): &Target, body: impl Into<Bytes>) -> Result<Answer> {
     let response = client.post(url).body(body.into()).send().await?;
-    // Without it, the API server would not repeat the call.
-    let says_when = response.headers().contains_key("retry-after");
-    assert!(response.status() != 503 || says_when, "an overload has no Retry-After");
-    Ok(Answer { status: response.status().as_u16(), body: response.text().await? })
+    let (status, says_when) =
+        (response.status().as_u16(), response.headers().contains_key("retry-after"));
+    Ok(Answer { status, says_when, body: response.text().await? })
 }
 
 /// Sends many at once, and returns how many were answered. Fails if none was.
@@ -48,7 +49,7 @@ pub async fn with_largest_reviews(target: &Target) -> Result<usize> {
     let answers = join_all((0..SENDERS).map(|_| post(target, largest.clone()))).await;
     // Most are turned away, and a sender that is still sending may see only a reset.
     for answer in answers.iter().flatten() {
-        ensure!(answer.is_patched() || answer.status == 503, "{answer:?}");
+        ensure!(answer.is_patched() || (answer.status == 503 && answer.says_when), "{answer:?}");
     }
     let answered = answers.iter().flatten().filter(|answer| answer.is_patched()).count();
     ensure!(answered > 0, "no review of the flood was answered; the first got {:?}", answers[0]);
