@@ -138,9 +138,9 @@ impl Writer {
         if patch == json!({}) {
             return Ok(None);
         }
-        let path = format!("{}?fieldManager={}", path_of(manifest), self.manager());
+        let target = format!("{}?fieldManager={}", path_of(manifest), self.manager());
         let kind = "application/strategic-merge-patch+json";
-        api.send(Method::PATCH, &path, kind, &patch).await.map(Some)
+        api.send(Method::PATCH, &target, kind, &patch).await.map(Some)
     }
 
     /// Reads, edits and puts, again and again while another write comes between.
