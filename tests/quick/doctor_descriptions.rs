@@ -214,6 +214,15 @@ fn another_repositorys_folder_and_what_lies_outside_are_not_followed() -> Result
 }
 
 #[test]
+fn a_misspelt_kind_hides_no_description() -> Result<()> {
+    let clean = application("web", "path: chart, helm: {valueFiles: [../envs/scaled.yaml]}", "");
+    let repository = with_chart(&[("web.yaml", &clean.replace("Application", "APPLICATION"))])?;
+    let expected = ["replicas-in-manifest Application web chart/templates/web.yaml"];
+    assert_eq!(repository.findings("")?, expected);
+    Ok(())
+}
+
+#[test]
 fn a_chart_that_fails_for_want_of_templated_values_is_not_called_broken() -> Result<()> {
     let repository = with_chart(&[
         ("helmfile.yaml", "releases: [{name: web, chart: ./chart, values: [more.yaml.gotmpl]}]"),

@@ -79,6 +79,20 @@ async fn under_helm_3_it_does_too_and_an_explicit_one_is_only_late() -> Result<(
 }
 
 #[tokio::test]
+async fn the_wait_for_an_autoscaler_outlives_a_restart() -> Result<()> {
+    let lab = guarded("--set followUp.helmClientSide=true,replicaCount=1").await?;
+    let web = super::of_release(&deployment("web", 6), "web");
+    lab.api.create(&web).await?;
+    assert_eq!(lab.api.ask(&web, "?fieldManager=helm", 1).await?.ok()?.count(), 6);
+    let ledger = named("hpa-guard.io/v1", "ReplicaAudit", "deployment-web");
+    eventually("the hold is recorded", async || lab.api.read(&ledger).await.map(|_| true)).await?;
+    let pod = lab.guard().replicas().remove(0);
+    pod.kill().await?;
+    pod.revive();
+    lab.api.reaches(&web, 1).await.map(drop)
+}
+
+#[tokio::test]
 async fn a_count_that_a_deploy_tool_drops_is_kept_and_an_explicit_one_passes() -> Result<()> {
     let lab = guarded("").await?;
     for (name, flags, kept) in [

@@ -135,10 +135,11 @@ impl<'a> ConfigMaps<'a> {
 
 /// Nothing for any other object, or for a patch to a description.
 pub fn read(document: &Document, config_maps: &ConfigMaps) -> Option<Description> {
-    let reader = match (document.group(), document.kind()) {
-        ("kustomize.toolkit.fluxcd.io", "Kustomization") => flux::kustomization,
-        ("helm.toolkit.fluxcd.io", "HelmRelease") => flux::helm_release,
-        ("argoproj.io", "Application") => argo::application,
+    // Each group has one kind with such a spec, so a misspelt kind hides nothing.
+    let (kind, reader): (_, fn(&Subject) -> _) = match document.group() {
+        "kustomize.toolkit.fluxcd.io" => ("Kustomization", flux::kustomization),
+        "helm.toolkit.fluxcd.io" => ("HelmRelease", flux::helm_release),
+        "argoproj.io" => ("Application", argo::application),
         _ => return None,
     };
     // To Helm, a null is not the same as no value: it removes the chart's default.
@@ -148,7 +149,7 @@ pub fn read(document: &Document, config_maps: &ConfigMaps) -> Option<Description
         (filled(&document.namespace, document), filled(&document.name, document));
     let slash = if namespace.is_empty() { "" } else { "/" };
     Some(Description {
-        title: format!("{} {namespace}{slash}{name}", document.kind),
+        title: format!("{kind} {namespace}{slash}{name}"),
         origin: document.origin.clone(),
         ..reader(&Subject { namespace: &namespace, name: &name, spec: &spec, config_maps })?
     })
