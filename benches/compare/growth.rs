@@ -65,7 +65,7 @@ fn deploy_descriptions(binary: &Path, report: &mut Report) -> Result<()> {
         let output = Command::new(binary).args(DOCTOR).arg(root.path()).output()?;
         let findings: Vec<Value> = serde_json::from_slice(&output.stdout)?;
         let is_described =
-            |one: &&Value| one["unit"].as_str().is_some_and(|unit| unit.contains(" app-"));
+            |one: &&Value| one["unit"].as_str().is_some_and(|unit| unit.contains("/app-"));
         ensure!(findings.iter().filter(is_described).count() == apps, "some were not followed");
         let runs = (0..5).map(|_| Ok(measure(binary, DOCTOR, root.path())?.0));
         anyhow::Ok(median(&runs.collect::<Result<Vec<_>>>()?))

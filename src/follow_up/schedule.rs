@@ -22,7 +22,8 @@ const MAX_FAILURES: u32 = 6;
 /// How long a workload's pace is remembered.
 const LINGER: Duration = Duration::from_secs(20);
 const LOOK_TIMEOUT: Duration = Duration::from_secs(10);
-const LOOKS: Turns = Turns { in_all: 8, in_a_namespace: 2 };
+/// With fewer, a burst of hand-backs waits behind the writes of its own records.
+const LOOKS: Turns = Turns { in_all: 12, in_a_namespace: 6 };
 /// About 1 KB each. Reviews can be forged, so they may fill only a part.
 pub const MAX_WORKLOADS: usize = 10_000;
 const MAX_WORKLOADS_FOR_REVIEWS: usize = 2_000;
@@ -229,7 +230,7 @@ mod tests {
         for namespace in &others {
             schedule.add(workload(namespace, 0), Duration::ZERO, Cause::Review((None, None)));
         }
-        // They need 8 s between them, and the busy one 50 s.
+        // They need 5 s between them, and the busy one 17 s.
         sleep(Duration::from_secs(10)).await;
         assert!(others.iter().all(|namespace| seconds(&schedule, namespace).len() == 1));
         sleep(Duration::from_mins(10)).await;
