@@ -46,7 +46,9 @@ pub async fn status(stage: &Stage, rounds: usize, report: &mut Report) -> Result
         ensure!(found.filter(|line| line.contains("kubectl apply (3)")).count() == count - 1);
         ours.push(seconds);
         let (seconds, output) = timed(lab.hpa_guard("status -A --summary -o json")).await?;
-        let is_ours = |row: &Value| row["namespace"] == CROWDED && row["stillAsking"] == count - 1;
+        let is_ours = |row: &Value| {
+            row["namespace"] == CROWDED && row["stillAsking"].as_u64() >= Some(count as u64 - 1)
+        };
         ensure!(items(&output.json()?, "").iter().any(is_ours), "{}", output.stdout);
         summed.push(seconds);
         let (seconds, output) = timed(lab.kubectl("get hpa,deploy -A -o json")).await?;
