@@ -25,6 +25,8 @@ const RECORD_LIFETIME: SignedDuration = SignedDuration::from_hours(7 * 24);
 /// The API server dates a write and the guard its record, and a held write must not seem to have
 /// come after itself.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_millis(250);
+/// Until then, the record of a held write may still be on its way.
+const RECORD_DELAY: SignedDuration = SignedDuration::from_secs(8);
 /// A person scales by hand once or twice; more is a program.
 const SCALE_WRITES_OF_A_FIGHT: u64 = 3;
 
@@ -141,7 +143,9 @@ impl Clues<'_> {
         };
         let has_written_since =
             written.is_some_and(|at| at.duration_since(*last_seen) > CLOCK_SKEW);
-        let is_cured = has_written_since && (self.guard == Witness::Recording || is_disowning);
+        let is_unheld = written.is_some_and(|at| now.duration_since(at) > RECORD_DELAY);
+        let is_cured =
+            has_written_since && is_unheld && (self.guard == Witness::Recording || is_disowning);
         Some(if is_cured || record.reason == Reason::CountDropped.as_str() {
             Standing::Fixed
         } else if may_be_default

@@ -92,6 +92,11 @@ async fn from_the_survey_to_the_uninstall_no_count_moves_once_it_is_enforced() -
         let warning = deploy(&lab, tool, Some(2), "--force-conflicts").await?;
         assert_has(warning, &["kept replicas at 4, not 2"]);
     }
+    // The applier's latest record may not be stored yet, which must not make it look fixed.
+    assert_eq!(items(&before_uninstall(&lab).await?.1, "").len(), 4);
+    let is_stored =
+        async || Ok(lab.guard().metric("hpa_guard_audit_records_queued", "").await? < 1.0);
+    eventually("the records are stored", is_stored).await?;
     let (status, findings) = before_uninstall(&lab).await?;
     assert_eq!((status, column(&findings, "code")), (Some(1), vec!["still-asks"; 4]));
     assert_has(text(&findings[0], "/fix"), &["Remove spec.replicas from the manifest"]);
