@@ -29,9 +29,11 @@ impl StoredObject {
     }
 }
 
-/// What the writer's manifest says of the count, as far as the request shows that.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// What a writer's manifest says of the count.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Manifest {
+    /// There is none, or it could not be read.
+    #[default]
     Unseen,
     NoCount,
     Count(i32),

@@ -1,6 +1,5 @@
 //! Says what was not checked, where an autoscaler may be at stake.
 
-use std::fmt;
 use std::path::Path;
 
 use super::layout::{Recipe, Renderable, first_document, json_of, tidy};
@@ -20,16 +19,9 @@ use crate::text::shell_word;
 const BY_ITS_OWN_TOOL: &str =
     "# render it with its own tool, and pipe that into hpa-guard doctor -f -";
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("it is not rendered, because of --no-render")]
 pub struct RenderingOff;
-
-impl fmt::Display for RenderingOff {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("it is not rendered, because of --no-render")
-    }
-}
-
-impl std::error::Error for RenderingOff {}
 
 pub fn finding(severity: Severity, unit: &str, at: &Origin, message: &str, fix: &str) -> Finding {
     let finding = Finding::new(Code::NotChecked, severity, "", unit, message, fix);

@@ -19,8 +19,8 @@ use super::REQUESTS_AT_ONCE;
 use super::traces::Traces;
 use crate::api;
 use crate::diagnosis::last_write::descend;
-use crate::diagnosis::risk::Manifest;
 use crate::model::{Name, WorkloadRef, group_of};
+use crate::policy::Manifest;
 
 /// A Secret has up to 1 MiB, which could unpack to a thousand times that.
 const MAX_RELEASE_BYTES: u64 = 64 << 20;

@@ -27,9 +27,10 @@ use crate::api;
 use crate::diagnosis::Finding;
 use crate::diagnosis::coverage::{Installation, Reach};
 use crate::diagnosis::risk::rescales::Rescale;
-use crate::diagnosis::risk::{Clues, Manifest, Witness};
+use crate::diagnosis::risk::{Clues, Witness};
 use crate::diagnosis::status::{WorkloadStatus, exemptions};
 use crate::model::{Action, AutoscalerKind, Ledger, Mode, WorkloadRef};
+use crate::policy::Manifest;
 
 const REQUESTS_AT_ONCE: usize = 8;
 

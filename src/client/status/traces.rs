@@ -15,11 +15,11 @@ use crate::api;
 use crate::client::autoscalers::Progress;
 use crate::client::inspect::kinds;
 use crate::diagnosis::last_write::{ManagedFields, SpecWriter, descend};
-use crate::diagnosis::risk::Manifest;
 use crate::diagnosis::risk::rescales::Rescale;
 use crate::model::note::{RELEASE_NAME, RELEASE_NAMESPACE};
 use crate::model::writer::{KAPP_ORIGINAL, LAST_APPLIED};
 use crate::model::{Name, WorkloadRef};
+use crate::policy::Manifest;
 
 const FLUX_NAMESPACE: &str = "helm.toolkit.fluxcd.io/namespace";
 const FLUX_NAME: &str = "helm.toolkit.fluxcd.io/name";

@@ -16,7 +16,7 @@ use super::last_write::SpecWriter;
 use super::writers::Actor;
 use crate::model::writer::{LAST_APPLIED, ManifestStore};
 use crate::model::{Action, Run, Tool, Via};
-use crate::policy::Reason;
+use crate::policy::{Manifest, Reason};
 
 /// Shown as `kubectl apply`.
 const CLIENT_SIDE_APPLY: &str = "kubectl-client-side-apply";
@@ -29,16 +29,6 @@ const CLOCK_SKEW: SignedDuration = SignedDuration::from_millis(250);
 const RECORD_DELAY: SignedDuration = SignedDuration::from_secs(8);
 /// A person scales by hand once or twice; more is a program.
 const SCALE_WRITES_OF_A_FIGHT: u64 = 3;
-
-/// What a stored manifest says of the count.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Manifest {
-    /// There is none, or it could not be read.
-    #[default]
-    Unseen,
-    NoCount,
-    Count(i32),
-}
 
 /// What the guard has to do with a workload.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
