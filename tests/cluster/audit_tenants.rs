@@ -177,9 +177,10 @@ async fn records_of_a_target_that_no_object_can_be_are_dropped_and_logged() -> R
     eventually("each is dropped by both destinations", async || {
         let dropped = guard.metric("hpa_guard_audit_records_dropped_total", "").await?;
         ensure!(dropped.to_string() == (2 * targets.len()).to_string(), "{dropped}");
-        Ok(guard.log().contains("no object can be named deployment-deploy/web"))
+        Ok(guard.records().len() >= targets.len())
     })
     .await?;
+    guard.logs(&["no object can be named deployment-deploy/web"]).await?;
     assert_eq!(guard.metric("hpa_guard_audit_records_queued", "").await?.to_string(), "0");
     assert_eq!(column(&guard.records().into(), "name"), targets);
     Ok(())

@@ -170,7 +170,7 @@ async fn five_thousand_writes_are_each_counted_once_at_a_gentle_pace() -> Result
     let write = async |_| lab.api.ask(&web, "", 2).await?.ok().map(drop);
     futures::stream::iter(0..5_000).map(Ok).try_for_each_concurrent(8, write).await?;
     counted(&lab, 5_000).await?;
-    assert_eq!(lab.guard().records().len(), 5_000);
+    eventually("the log has them", async || Ok(lab.guard().records().len() == 5_000)).await?;
     for replica in lab.guard().replicas() {
         assert!(replica.metric("hpa_guard_decisions_total", "action=\"held\"").await? > 100.0);
     }

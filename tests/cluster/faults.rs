@@ -158,7 +158,7 @@ async fn without_its_watch_the_guard_steps_back_and_then_recovers() -> Result<()
     })
     .await?;
     assert!(guard.metric("hpa_guard_index_age_seconds", "").await? > 24.0);
-    assert_has(guard.log(), &["the HPA watch failed", "index_age_seconds"]);
+    guard.logs(&["the HPA watch failed", "index_age_seconds"]).await?;
     assert!(guard.replicas()[0].status("/healthz").await.is_ok());
 
     lab.api

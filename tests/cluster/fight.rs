@@ -16,7 +16,8 @@ async fn the_count_follows_the_load_while_an_operator_applies_one() -> Result<()
     let mut counts = Counts::watch(&lab.api, &web).await?;
     lab.metrics.set("web", Load::Cpu(150));
     crate::support::settle_at(&lab, &web, &hpa, 3).await?;
-    assert!(operator.applies()? > 1 && !lab.guard().records().is_empty());
+    lab.guard().logs(&["kept replicas at"]).await?;
+    assert!(operator.applies()? > 1);
 
     // Times in managedFields are in seconds, so the repeats must span more than one.
     let (stored, began) = (lab.api.read(&web).await?, jiff::Timestamp::now().as_second());

@@ -58,7 +58,7 @@ async fn oversized_hpas_are_indexed_and_a_repeated_hold_costs_no_api_call() -> R
     guard.wait_for_index(2).await?;
     let freeze = json!({}).with_annotation("hpa-guard.io/frozen-replicas", "3");
     lab.api.merge(&padded, "", &freeze).await?.ok()?;
-    eventually("padding hides no freeze", async || Ok(guard.log().contains("freeze-set"))).await?;
+    guard.logs(&["freeze-set"]).await?;
 
     let calls = || {
         let mut entries = lab.control_plane.audit_log()?;

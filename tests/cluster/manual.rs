@@ -113,8 +113,7 @@ async fn the_auditors_page_is_true() -> Result<()> {
     lab.kubectl(&format!("scale deploy/cart --replicas 2 {ci}")).await?.failure()?;
     lab.kubectl(&format!("annotate hpa/web hpa-guard.io/trusted-users=ci {ci}")).await?.ok()?;
     // The stand-in for the kubelet serves no logs.
-    let is_logged = async || Ok(lab.guard().log().contains("trusted-users-set"));
-    eventually("the last record is logged", is_logged).await?;
+    lab.guard().logs(&["trusted-users-set"]).await?;
     lab.file("guard.log", lab.guard().log())?;
     follow(&lab, "auditors.md").await
 }

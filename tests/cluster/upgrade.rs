@@ -80,7 +80,8 @@ async fn every_pod_runs_this_version(lab: &Lab) -> Result<()> {
     let tags: Vec<_> = images.iter().filter_map(|image| image.rsplit(':').next()).collect();
     assert_eq!(tags, [VERSION]);
     for replica in lab.guard().replicas() {
-        assert_has(replica.log(), &[&format!(r#""version":"{VERSION}""#)]);
+        let says_so = async || Ok(replica.log().contains(&format!(r#""version":"{VERSION}""#)));
+        eventually("it has logged its version", says_so).await?;
     }
     Ok(())
 }

@@ -51,14 +51,9 @@ async fn kubectl_and_plain_updates() -> Result<()> {
 
     assert_eq!(owners(&put.body), ["kube-controller-manager"]);
     assert_eq!(counts.seen()?, [3]);
-    let managers: Vec<_> =
-        lab.guard().records().iter().map(|record| record["fieldManager"].clone()).collect();
-    assert!(
-        ["kubectl-client-side-apply", "kubectl-replace", "kubectl-patch", "lab"]
-            .iter()
-            .all(|name| managers.contains(&json!(name))),
-        "{managers:?}"
-    );
+    for manager in ["kubectl-client-side-apply", "kubectl-replace", "kubectl-patch", "lab"] {
+        lab.guard().logs(&[&format!(r#""fieldManager":"{manager}""#)]).await?;
+    }
     Ok(())
 }
 

@@ -1,11 +1,11 @@
 //! A create is raised only where that is what its HPA wants and does no harm.
 
 use anyhow::Result;
-use lab::objects::{Edit, cluster_scoped, deployment};
-use lab::{Lab, eventually};
+use lab::objects::{Edit, cluster_scoped, deployment, text};
+use lab::{Lab, Options, eventually};
 use serde_json::{Value, json};
 
-use crate::support::{assert_has, guarded, scale_to_three};
+use crate::support::{assert_has, guarded, options, scale_to_three};
 
 /// Leaves an HPA that wants 3 of a Deployment that does not exist.
 async fn orphaned_hpa(lab: &Lab, web: &Value) -> Result<Value> {
@@ -46,12 +46,21 @@ async fn a_create_that_a_policy_denied_for_being_raised_passes_when_sent_again()
 
 #[tokio::test]
 async fn a_create_that_only_met_an_existing_workload_is_raised_again() -> Result<()> {
-    let lab = guarded("--set replicaCount=1").await?;
+    let lab = Lab::start(Options { audit_log: true, ..options() }).await?;
+    lab.install("--set replicaCount=1").await?;
     let web = deployment("web", 1);
     lab.api.create(&web).await?;
     let hpa = scale_to_three(&lab, &web).await?;
     assert_has(lab.api.create(&web).await.unwrap_err().to_string(), &["already exists"]);
-    lab.guard().catch_up().await?;
+    // One read tells the guard that the create was not denied. The other is for its Event.
+    let is_its_read = |entry: &Value| {
+        text(entry, "/user/username").ends_with(":hpa-guard")
+            && entry["verb"] == "get"
+            && entry["objectRef"]["resource"] == "deployments"
+    };
+    let has_read =
+        async || Ok(lab.control_plane.audit_log()?.into_iter().filter(is_its_read).count() >= 2);
+    eventually("the guard has looked for the workload", has_read).await?;
     lab.api.delete(&web).await?;
     lab.api.reports(&hpa, "FailedGetScale").await?;
     assert_eq!(lab.api.create(&web).await?.count(), 3);

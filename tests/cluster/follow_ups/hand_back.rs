@@ -5,7 +5,7 @@ use lab::eventually;
 use lab::objects::{Edit, cluster_scoped, items, named, namespace, text};
 use serde_json::{Value, json};
 
-use super::{App, NOTE, as_kedas, of_release, outlast, recorded, scaled_object, write_note};
+use super::{App, NOTE, as_kedas, of_release, outlast, records_are, scaled_object, write_note};
 use crate::support::{assert_has, guarded, owners};
 
 fn note_of(object: &Value) -> Value {
@@ -136,9 +136,8 @@ async fn it_happens_once_and_only_when_the_last_autoscaler_has_really_gone() -> 
     let stored = lab.api.read(&once.workload).await?;
     assert_eq!((&stored["spec"]["replicas"], owners(&stored)), (&json!(5), vec![]));
     assert_eq!(lab.api.count(&person.workload).await?, 4);
-    eventually("it is reported", async || Ok(!recorded(&lab, "stranded").is_empty())).await?;
-    assert_eq!(recorded(&lab, "applied"), ["last hand-back", "once hand-back"]);
-    assert_eq!(recorded(&lab, "stranded"), ["foreign hpa-deleted"]);
+    records_are(&lab, "applied", &["last hand-back", "once hand-back"]).await?;
+    records_are(&lab, "stranded", &["foreign hpa-deleted"]).await?;
     assert_eq!(
         lab.guard().metric("hpa_guard_follow_ups_total", "stranded").await?.to_string(),
         "1"
@@ -175,11 +174,7 @@ async fn it_needs_the_webhook_the_mode_enforce_and_a_fresh_index_and_outlives_a_
         lab.kubectl(&format!("label namespace {label}")).await?.ok()?;
         lab.api.delete(&app.hpa).await?;
     }
-    eventually(
-        "it is reported",
-        async || Ok(recorded(&lab, "stranded") == ["audited hpa-deleted"]),
-    )
-    .await?;
+    records_are(&lab, "stranded", &["audited hpa-deleted"]).await?;
 
     // Without its watch on namespaces it cannot know the mode.
     let role = revoke(&lab, "namespaces", json!(["get"])).await?;
@@ -221,13 +216,13 @@ async fn it_writes_nothing_under_an_hpa_that_came_while_its_watch_was_failing() 
     web.hold(&lab, 5).await?;
     lab.api.delete(&web.hpa).await?;
     let role = revoke(&lab, "horizontalpodautoscalers", json!(["list"])).await?;
-    eventually("the watch fails", async || Ok(pod.log().contains("HPA watch failed"))).await?;
+    lab.guard().logs(&["the HPA watch failed"]).await?;
     lab.api.create(&web.hpa).await?;
     let is_stale = async || Ok(pod.metric("hpa_guard_index_age_seconds", "").await? > 4.0);
     eventually("a hand-back would be over", is_stale).await?;
     lab.api.merge(&role, "", &role).await?.ok()?;
     outlast(&lab, &last).await?;
-    assert_eq!(recorded(&lab, "applied"), ["last hand-back"]);
+    records_are(&lab, "applied", &["last hand-back"]).await?;
     Ok(())
 }
 
@@ -239,6 +234,9 @@ async fn a_guard_pod_that_cannot_list_namespaces_holds_nothing_and_says_why() ->
     lab.kubectl("label namespace shop hpa-guard.io/mode=off").await?.ok()?;
     let pod = lab.guard().replicas().remove(0);
     revoke(&lab, "namespaces", json!(["get"])).await?;
+    let may_list = "auth can-i list namespaces --as system:serviceaccount:hpa-guard:hpa-guard";
+    eventually("the right is gone", async || Ok(lab.kubectl(may_list).await?.stdout == "no\n"))
+        .await?;
     pod.kill().await?;
     pod.revive();
     eventually("it says why", async || {
@@ -246,7 +244,7 @@ async fn a_guard_pod_that_cannot_list_namespaces_holds_nothing_and_says_why() ->
         Ok(said.contains("no current list of namespaces"))
     })
     .await?;
-    assert_has(pod.log(), &["the namespace watch failed", "cannot list resource"]);
+    lab.guard().logs(&["the namespace watch failed", "cannot list resource"]).await?;
     assert_eq!(lab.api.ask(&web.workload, "", 5).await?.ok()?.count(), 5);
     Ok(())
 }
@@ -266,8 +264,7 @@ async fn with_follow_ups_off_it_leaves_no_note_and_says_how_to_apply_the_count()
     assert_eq!(lab.api.delete(&queue.hpa).await?.warnings, [""; 0]);
     assert_eq!(note_of(&web.hold(&lab, 5).await?.body), Value::Null);
     let warning = lab.kubectl("delete hpa/web").await?.ok()?.stderr;
-    eventually("it is reported", async || Ok(!recorded(&lab, "stranded").is_empty())).await?;
-    assert_eq!(recorded(&lab, "stranded"), ["web hpa-deleted"]);
+    records_are(&lab, "stranded", &["web hpa-deleted"]).await?;
     assert_eq!(lab.api.count(&web.workload).await?, 3);
     lab.kubectl(warning.split("run: kubectl ").nth(1).unwrap()).await?.ok()?;
     assert_eq!(lab.api.count(&web.workload).await?, 5);

@@ -7,7 +7,7 @@ use lab::objects::{Edit, deployment, named};
 use lab::{Counts, Helm, Lab, Load, eventually};
 use serde_json::{Value, json};
 
-use super::{NOTE, recorded};
+use super::{NOTE, records_are};
 use crate::support::{assert_has, guarded, owners, settle_at};
 
 const PROMISED: Duration = Duration::from_secs(10);
@@ -53,8 +53,8 @@ async fn on_and_off_and_back(lab: &Lab, helm: Helm) -> Result<()> {
     upgrade(lab, helm, "replicaCount=5").await?;
     assert_eq!(lab.api.count(&web).await?, 5);
 
-    assert_eq!(recorded(lab, "applied"), ["web hand-back"; 2]);
-    assert_eq!(recorded(lab, "stranded"), [""; 0]);
+    records_are(lab, "applied", &["web hand-back"; 2]).await?;
+    records_are(lab, "stranded", &[]).await?;
     eventually("the Event is there", async || {
         Ok(lab.kubectl("describe deploy/web").await?.stdout.contains("ReplicasApplied"))
     })

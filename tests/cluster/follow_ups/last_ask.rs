@@ -7,7 +7,7 @@ use lab::objects::{Edit, container, hpa, named, workload};
 use lab::{Lab, eventually};
 use serde_json::{Value, json};
 
-use super::{App, NOTE, as_kedas, of_release, outlast, recorded, scaled_object};
+use super::{App, NOTE, as_kedas, of_release, outlast, recorded, records_are, scaled_object};
 use crate::support::{assert_has, content_hpa, guarded, name};
 
 fn stranded_message(lab: &Lab, app: &App) -> String {
@@ -66,8 +66,8 @@ async fn a_later_ask_ends_the_note(flags: &str) -> Result<()> {
     for app in [&raise, &zero, &lower, &set, &helm3, &operator] {
         assert_eq!(lab.api.count(&app.workload).await?, 3, "{}", name(&app.workload));
     }
-    assert_eq!(recorded(&lab, "applied"), ["labelled hand-back", "last hand-back"]);
-    assert_eq!(recorded(&lab, "stranded"), ["operator hpa-deleted"]);
+    records_are(&lab, "applied", &["labelled hand-back", "last hand-back"]).await?;
+    records_are(&lab, "stranded", &["operator hpa-deleted"]).await?;
     assert_has(stranded_message(&lab, &operator), &["--replicas=5"]);
     Ok(())
 }
@@ -140,11 +140,7 @@ async fn every_tool_that_deploys_once_gets_its_count() -> Result<()> {
         lab.api.reaches(&app.workload, count).await?;
     }
     // Its HPA was not kubectl's, so deleting that was no part of the deploy.
-    eventually(
-        "it is reported",
-        async || Ok(recorded(&lab, "stranded") == ["by-hand hpa-deleted"]),
-    )
-    .await?;
+    records_are(&lab, "stranded", &["by-hand hpa-deleted"]).await?;
     assert_eq!(lab.api.count(&by_hand.workload).await?, 3);
     Ok(())
 }
@@ -192,7 +188,7 @@ async fn a_report_names_the_latest_count_that_a_manifest_named_or_none() -> Resu
     };
     eventually("both are reported", async || Ok(reported().len() >= 2)).await?;
     assert_eq!(reported(), ["killed hpa-deleted", "skipped hpa-deleted"]);
-    assert_eq!(recorded(&lab, "applied"), ["changed hand-back", "last hand-back"]);
+    records_are(&lab, "applied", &["changed hand-back", "last hand-back"]).await?;
     assert_eq!(lab.api.count(&changed.workload).await?, 9);
     assert_has(stranded_message(&lab, &killed), &["--replicas=7"]);
     let report = stranded_message(&lab, &skipped);

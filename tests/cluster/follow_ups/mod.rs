@@ -7,10 +7,10 @@ mod helm;
 mod last_ask;
 mod settings;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use jiff::{SignedDuration, Timestamp};
 use lab::objects::{Edit, deployment, named};
-use lab::{Lab, Load, Reply};
+use lab::{Lab, Load, Reply, eventually};
 use serde_json::{Value, json};
 
 use crate::support::{content_hpa, settle_at};
@@ -83,6 +83,17 @@ async fn outlast(lab: &Lab, last: &App) -> Result<()> {
     lab.api.delete(&last.hpa).await?;
     lab.api.reaches(&last.workload, 5).await?;
     lab.guard().catch_up().await
+}
+
+/// Waits until these are all the records with this action.
+async fn records_are(lab: &Lab, action: &str, expected: &[&str]) -> Result<()> {
+    eventually(&format!("{action} is recorded for {expected:?}"), async || {
+        let found = recorded(lab, action);
+        ensure!(found == expected, "{found:?}");
+        Ok(true)
+    })
+    .await
+    .map(drop)
 }
 
 /// The workload and the reason of each record with this action, sorted.

@@ -61,7 +61,7 @@ async fn a_freeze_is_applied_and_it_and_its_every_end_are_recorded_with_the_user
         .merge(&hpa, "", &frozen.with_annotation("hpa-guard.io/frozen-until", &soon))
         .await?
         .ok()?;
-    eventually("it has run out", async || Ok(guard.log().contains("freeze-expired"))).await?;
+    guard.logs(&["freeze-expired"]).await?;
     for (key, value) in [("mode", "off"), ("trusted-users", "eve"), ("scale-writes", "clamp")] {
         annotate(&lab, &hpa, key, Some(value)).await?;
         annotate(&lab, &hpa, key, None).await?;
@@ -94,6 +94,7 @@ async fn a_freeze_is_applied_and_it_and_its_every_end_are_recorded_with_the_user
         Ok(expected.iter().all(|line| stored.contains(line)))
     })
     .await?;
+    guard.logs(&["scale-writes-removed"]).await?;
     // The API server may send one write more than once.
     let mut logged = story(&guard.records());
     logged.dedup();
@@ -108,7 +109,7 @@ async fn a_freeze_is_applied_and_it_and_its_every_end_are_recorded_with_the_user
     assert_has(lab.hpa_guard("status").await?.ok()?.stdout, &["at least 4"]);
     assert_has(lab.api.merge(&hpa, "", &widen).await?.ok()?.warnings.concat(), &["--at-least N"]);
     assert_has(lab.kubectl(&replace).await?.ok()?.stderr, &["wiped the floor at 4 of HPA web"]);
-    assert_has(guard.log(), &["set a floor at 4 on HPA web"]);
+    guard.logs(&["set a floor at 4 on HPA web"]).await?;
 
     // An autoscaler takes its settings along to another workload.
     annotate(&lab, &hpa, "mode", Some("off")).await?;
@@ -183,6 +184,7 @@ async fn a_scaled_object_that_comes_later_has_the_settings_and_holds_while_pause
     );
     assert_eq!(lab.api.ask(&queue, "/scale", 0).await?.ok()?.count(), 0);
     two_becomes(&lab, &queue, 0).await?;
+    lab.guard().logs(&["freeze-set", "freeze-ended"]).await?;
     assert!(recorded(&lab, "frozen").contains(&"queue freeze-set".to_owned()));
     assert!(recorded(&lab, "unfrozen").contains(&"queue freeze-ended".to_owned()));
 

@@ -63,7 +63,13 @@ impl Guard<'_> {
         self.all_replicas().iter().map(|replica| replica.log()).collect()
     }
 
-    /// The audit records in the log.
+    /// Waits for each text. The log is written after the answer, so it lags behind all else.
+    pub async fn logs(&self, parts: &[&str]) -> Result<()> {
+        let has_all = async || Ok(parts.iter().all(|part| self.log().contains(part)));
+        eventually(&format!("the guard has logged {parts:?}"), has_all).await.map(drop)
+    }
+
+    /// The audit records in the log so far.
     pub fn records(&self) -> Vec<Value> {
         let lines = self.log();
         lines
