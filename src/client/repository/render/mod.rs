@@ -4,7 +4,6 @@ mod helm;
 mod kustomize;
 
 use std::ffi::OsString;
-use std::fmt;
 
 use anyhow::{Result, bail};
 
@@ -29,7 +28,11 @@ pub struct Guess {
 }
 
 /// A tool tried to fetch something, at this address if it said so.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error(
+    "it needs {}, and nothing is fetched without --allow-remote",
+    .0.as_deref().unwrap_or("a remote file")
+)]
 pub struct NeedsRemote(Option<String>);
 
 impl NeedsRemote {
@@ -40,15 +43,6 @@ impl NeedsRemote {
         Self(address.map(|address| text::clip(address, 200)))
     }
 }
-
-impl fmt::Display for NeedsRemote {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let what = self.0.as_deref().unwrap_or("a remote file");
-        write!(f, "it needs {what}, and nothing is fetched without --allow-remote")
-    }
-}
-
-impl std::error::Error for NeedsRemote {}
 
 pub async fn render(
     sandbox: &Sandbox,

@@ -8,11 +8,11 @@ mod linux;
 #[cfg(unix)]
 mod process_group;
 
+use std::env;
 use std::ffi::OsString;
 use std::io::{self, ErrorKind};
 use std::process::{Output, Stdio};
 use std::time::Duration;
-use std::{env, fmt};
 
 use anyhow::{Context, Result, anyhow, ensure};
 use tempfile::TempDir;
@@ -46,14 +46,9 @@ pub struct Rendering {
 }
 
 /// A run of this command passed a limit.
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("{0} was stopped")]
 pub struct Stopped(String);
-
-impl fmt::Display for Stopped {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{} was stopped", self.0)
-    }
-}
 
 pub struct Sandbox {
     rendering: Rendering,
