@@ -99,9 +99,13 @@ async fn from_the_survey_to_the_uninstall_no_count_moves_once_it_is_enforced() -
     eventually("the records are stored", is_stored).await?;
     let (status, findings) = before_uninstall(&lab).await?;
     assert_eq!((status, column(&findings, "code")), (Some(1), vec!["still-asks"; 4]));
-    assert_has(text(&findings[0], "/fix"), &["Remove spec.replicas from the manifest"]);
+    let of_an_unknown_writer = ["Remove spec.replicas from the manifest", "If this is an operator"];
+    assert_has(text(&findings[0], "/fix"), &of_an_unknown_writer);
     assert_has(text(&findings[1], "/fix"), &["Make the chart leave spec.replicas out"]);
 
+    let latest_hold =
+        async || anyhow::Ok(text(row(&rows(&lab, "").await?, "kubectl"), "/latestHold").to_owned());
+    let held_at = latest_hold().await?;
     next_second().await?;
     let mut expected = ["still-asks"; 4];
     for (place, tool) in TOOLS.into_iter().enumerate() {
@@ -114,6 +118,7 @@ async fn from_the_survey_to_the_uninstall_no_count_moves_once_it_is_enforced() -
         Ok(text(&summary[0], "/fix").starts_with("None"))
     })
     .await?;
+    assert!(!held_at.is_empty() && latest_hold().await? == held_at, "the cure counts as a hold");
     assert_eq!(before_uninstall(&lab).await?, (Some(0), json!([])));
 
     lab.helm(Helm::V4, &format!("uninstall {RELEASE} -n {RELEASE}")).await?.ok()?;
