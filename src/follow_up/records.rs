@@ -93,10 +93,11 @@ impl Reporter {
     }
 
     pub fn stranded(&self, subject: &Subject, ask: &Ask) {
-        // A guard pod that started after it had gone does not know its name.
+        // It may have gone before this guard pod started, or never have come.
         let gone = subject.departed().pop();
-        let label = gone.as_ref().map_or("its autoscaler".into(), |name| format!("HPA {name}"));
-        let message = format!("{label} is gone, but {}", remedy(ask, subject.workload));
+        let cause = (gone.as_ref())
+            .map_or("it has no autoscaler".into(), |name| format!("HPA {name} is gone"));
+        let message = format!("{cause}, but {}", remedy(ask, subject.workload));
         self.record(Record {
             // The same in every guard pod, so that a reader of their logs counts it once.
             request_uid: format!("stranded/{}/{}", ask.uid, ask.time.as_millisecond()),

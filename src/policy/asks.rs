@@ -119,6 +119,10 @@ impl Recorded {
         }
     }
 
+    pub(super) fn has_reported(&self, ask: &Ask) -> bool {
+        self.report.is_some_and(|(time, count)| time >= ask.time && count == ask.count)
+    }
+
     /// Whether a guard pod that has just started should look at the workload.
     pub fn is_open(&self, now: Timestamp) -> bool {
         // An operator that is stuck waits up to 17 minutes before it tries again.

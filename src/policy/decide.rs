@@ -110,6 +110,7 @@ fn word(
         return ask.filter(|ask| may_skip && !is_noted(ask)).map(Word::Held);
     }
     // Most workloads have no autoscaler, and would only crowd out those that have.
-    let is_of_interest = decision.is_targeted || facts.memories.word.is_some();
+    let is_of_interest =
+        decision.is_targeted || decision.kept_count().is_some() || facts.memories.word.is_some();
     ask.map(Word::Held).or(is_of_interest.then_some(Word::Settled(now)))
 }

@@ -19,11 +19,12 @@ pub fn stranded(hold: &Record, workload: &Workload) -> Option<Finding> {
         return None;
     }
     let reference = &workload.reference;
+    // A report that rests on a note knows only the field manager.
+    let writer = if hold.user.is_empty() { &hold.field_manager } else { &hold.user };
+    let asked_for = text::counted(asked, "replica", "replicas");
     let message = format!(
-        "{} asked for {asked} replicas and was held at {kept} for {}, which is gone, so nothing \
-         sets the count now",
-        hold.user,
-        hold.hpas.join(" and ")
+        "{writer} asked for {asked_for} and was held at {kept}, and no autoscaler sets the count \
+         now"
     );
     let scale =
         format!("{} --current-replicas={kept} --replicas={asked}", reference.kubectl("scale"));

@@ -135,6 +135,10 @@ impl<'a> Look<'a> {
         Ok(found.as_ref().filter(|workload| !workload.is_being_deleted))
     }
 
+    fn records(&self) -> Result<&'a Recorded, Source> {
+        self.snapshot.read.records.as_ref().ok_or(Source::Records)
+    }
+
     fn listed(&self) -> Result<&'a AutoscalerSet, Source> {
         self.snapshot.read.autoscalers.as_ref().ok_or(Source::Autoscalers)
     }
@@ -154,6 +158,13 @@ impl<'a> Look<'a> {
         (self.now < time).then_some(Step::LookAgain(time))
     }
 
+    /// What was read may not yet show a write that has just been answered.
+    fn done_once_stored(&self) -> Step {
+        let stored_by =
+            self.snapshot.facts.memories.word.as_ref().map(|it| it.time() + STORE_DELAY);
+        stored_by.filter(|&time| self.now < time).map_or(Step::Done, Step::LookAgain)
+    }
+
     fn without_autoscaler(&self) -> Planned {
         let remembered = self.snapshot.facts.memories.ask(self.now);
         let wait = if remembered.is_some() { DEPARTURE_WAIT } else { STANDBY_WAIT };
@@ -171,40 +182,64 @@ impl<'a> Look<'a> {
         let Some(workload) = self.workload()? else {
             return Ok(Step::Done);
         };
-        match self.hand_back(workload, remembered)? {
-            Step::Done => self.report(workload, remembered),
-            step => Ok(step),
+        let step = match self.unfinished_fall(workload) {
+            Some(fall) => self.finish_fall(workload, fall)?,
+            None => self.hand_back(workload, remembered)?,
+        };
+        let step = if step == Step::Done { self.report(workload, remembered)? } else { step };
+        Ok(if step == Step::Done { self.done_once_stored() } else { step })
+    }
+
+    /// A fall to 1 that was held for an autoscaler, if none has been seen since.
+    fn unfinished_fall(&self, workload: &StoredObject) -> Option<Ask> {
+        let note = workload.unanswered_note(self.now)?;
+        // A repeat keeps the old note.
+        let repeated = self.snapshot.facts.memories.word.as_ref().map(Word::time);
+        let last_asked = repeated.map_or(note.time, |time| time.max(note.time));
+        let is_unfinished = note.awaits_autoscaler
+            && workload.count == Some(note.live)
+            && self.departure().is_none_or(|gone| gone.time <= last_asked);
+        is_unfinished.then(|| noted_ask(note, workload))
+    }
+
+    fn finish_fall(&self, workload: &StoredObject, fall: Ask) -> Planned {
+        let age = self.now.duration_since(fall.time);
+        if age < AUTOSCALER_WAIT {
+            return Ok(Step::LookAgain(fall.time + AUTOSCALER_WAIT));
         }
+        let is_sure = age <= AWAITED_WITHIN
+            && workload.current_note(self.now).is_some()
+            && self.departure().is_none_or(|gone| gone.time < fall.time);
+        if is_sure && self.may_hand_back()? {
+            return Ok(Step::HandBack(fall));
+        }
+        let is_news = !self.records()?.has_reported(&fall) && self.listed()?.all().is_empty();
+        Ok(if is_news { Step::Report(fall) } else { Step::Done })
     }
 
     fn hand_back(&self, workload: &StoredObject, remembered: Option<&Ask>) -> Planned {
-        let Some(note) = workload.current_note(self.now).filter(|it| it.asked != it.live) else {
+        let is_open = |note: &&Note| note.asked != note.live && !note.awaits_autoscaler;
+        let Some(note) = workload.current_note(self.now).filter(is_open) else {
             return Ok(Step::Done);
         };
         let ask = departure::refined(noted_ask(note, workload), remembered);
-        let age = self.now.duration_since(ask.time);
         let is_owed = match self.departure() {
-            _ if note.awaits_autoscaler && age < AUTOSCALER_WAIT => {
-                return Ok(Step::LookAgain(ask.time + AUTOSCALER_WAIT));
-            }
-            gone if note.awaits_autoscaler => {
-                age <= AWAITED_WITHIN && gone.is_none_or(|gone| gone.time < ask.time)
-            }
             Some(gone) => gone.calls_for(&ask),
-            None => ask.count > ask.kept && age <= RAISE_WITHIN,
+            None => ask.count > ask.kept && self.now.duration_since(ask.time) <= RAISE_WITHIN,
         };
+        Ok(if is_owed && self.may_hand_back()? { Step::HandBack(ask) } else { Step::Done })
+    }
+
+    fn may_hand_back(&self) -> Result<bool, Source> {
         // The hold was made under the mode of the autoscaler that has gone.
         let mode = self.departure().and_then(|gone| gone.mode);
         let mode = mode.unwrap_or(self.snapshot.facts.mode(self.settings));
         // A ScaledObject counts even before KEDA has made its HPA.
-        if is_owed && self.may_write(mode) && self.listed_before_writing()?.all().is_empty() {
-            return Ok(Step::HandBack(ask));
-        }
-        Ok(Step::Done)
+        Ok(self.may_write(mode) && self.listed_before_writing()?.all().is_empty())
     }
 
     fn report(&self, workload: &StoredObject, remembered: Option<&Ask>) -> Planned {
-        let recorded = self.snapshot.read.records.as_ref().ok_or(Source::Records)?;
+        let recorded = self.records()?;
         let note = workload.unanswered_note(self.now).filter(|note| !note.awaits_autoscaler);
         let noted = note.map(|note| Word::Held(noted_ask(note, workload)));
         // A noted ask whose note is not there was replaced, or was never stored.
@@ -224,7 +259,7 @@ impl<'a> Look<'a> {
                 && workload
                     .count
                     .is_some_and(|it| it == ask.kept || left.is_none_or(|left| left.contains(&it)))
-                && recorded.report.is_none_or(|(time, count)| time < ask.time || count != ask.count)
+                && !recorded.has_reported(ask)
         };
         let Some(ask) = latest.and_then(Word::ask).filter(is_stranded) else {
             return Ok(Step::Done);

@@ -135,6 +135,26 @@ fn a_fall_to_one_waits_for_an_autoscaler_that_never_comes() {
 }
 
 #[test]
+fn a_fall_to_one_that_cannot_be_finished_is_reported_once() {
+    let waiting =
+        StoredObject { note: Some(Note { awaits_autoscaler: true, ..note(1) }), ..held(1) };
+    let restarted = StoredObject { generation: 9, ..waiting.clone() };
+    let scaled = StoredObject { count: Some(4), ..restarted.clone() };
+    for (workload, report, now, expected) in [
+        (&restarted, None, 14, false),
+        (&restarted, None, 15, true),
+        (&waiting, None, 76, true),
+        (&waiting, Some((at(76), 1)), 96, false),
+        (&scaled, None, 15, false),
+    ] {
+        let mut snapshot = snapshot(workload.clone(), &AutoscalerSet::default());
+        snapshot.read.records = Some(Recorded { word: None, report });
+        let is_reported = matches!(step(&snapshot, now), Step::Report(Ask { count: 1, .. }));
+        assert_eq!(is_reported, expected, "{workload:?} {now}");
+    }
+}
+
+#[test]
 fn an_owner_is_told_the_live_count_but_never_zero_over_zero_or_in_a_freeze() {
     let cache =
         ObjectRef { api_version: "example.com/v1".into(), kind: "Cache".into(), name: "".into() };

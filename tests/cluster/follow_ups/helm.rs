@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Result;
-use lab::objects::{Edit, deployment, named};
+use lab::objects::{Edit, deployment, named, text};
 use lab::{Counts, Helm, Lab, Load, eventually};
 use serde_json::{Value, json};
 
@@ -90,6 +90,26 @@ async fn the_wait_for_an_autoscaler_outlives_a_restart() -> Result<()> {
     pod.kill().await?;
     pod.revive();
     lab.api.reaches(&web, 1).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_fall_to_one_that_a_rollout_overtakes_is_reported_with_its_cure() -> Result<()> {
+    let lab = guarded("--set followUp.helmClientSide=true,replicaCount=1").await?;
+    let web = super::of_release(&deployment("web", 6), "web");
+    lab.api.create(&web).await?;
+    assert_eq!(lab.api.ask(&web, "?fieldManager=helm", 1).await?.ok()?.count(), 6);
+    lab.kubectl("rollout restart deploy/web").await?.ok()?;
+    records_are(&lab, "stranded", &["web hpa-deleted"]).await?;
+    assert_eq!(lab.api.count(&web).await?, 6);
+
+    let finds = async |part| Ok(lab.hpa_guard("doctor").await?.stdout.contains(part));
+    eventually("doctor finds it", async || finds("helm asked for 1 replica and").await).await?;
+    let report = lab.guard().records().pop().unwrap();
+    let (cause, command) = text(&report, "/message").split_once("run: kubectl ").unwrap();
+    assert_has(cause, &["it has no autoscaler", "asked for 1 was held at 6"]);
+    lab.kubectl(command).await?.ok()?;
+    assert_eq!((lab.api.count(&web).await?, finds("stranded-count").await?), (1, false));
+    Ok(())
 }
 
 #[tokio::test]

@@ -236,10 +236,12 @@ impl World {
         if let Some(store) = store {
             self.workload.manifests[store] = named;
         }
+        let hold = outcome.map(|it| it.decision).filter(|it| it.kept_count().is_some());
         let sent = Sent {
             asked: request.asked,
             is_named: named.is_some(),
-            was_held: outcome.is_some_and(|it| it.decision.kept_count().is_some()),
+            was_held: hold.is_some(),
+            awaits_autoscaler: hold.is_some_and(|it| !it.is_targeted),
             is_traceless: !is_sent && request.asked == live && writer != Writer::Nelm,
             is_missed: self.facts(self.route).is_none()
                 && before.generation == self.workload.generation

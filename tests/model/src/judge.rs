@@ -50,6 +50,8 @@ pub struct Sent {
     pub asked: i32,
     pub is_named: bool,
     pub was_held: bool,
+    /// It was held in case it brings an autoscaler.
+    pub awaits_autoscaler: bool,
     /// It sent no request.
     pub is_traceless: bool,
     /// No guard pod answered, and it changed neither the spec nor who applies the count.
@@ -94,6 +96,8 @@ impl Judge {
     }
 
     pub fn autoscalers_are(&mut self, autoscalers: &Autoscalers, clock: i64) {
+        // With an autoscaler, that fall was a dropped count, or would not have lasted.
+        self.last.was_held &= !(self.last.awaits_autoscaler && each(autoscalers).next().is_some());
         let is_open = self.last.was_held && self.last.is_named && clock - self.asked_at <= SOON;
         self.is_stranded = is_open && each(autoscalers).next().is_none();
     }
@@ -158,7 +162,8 @@ impl Judge {
 
     pub fn witness_died(&mut self, unrecorded: Option<&Word>) {
         let is_last = |ask: &crate::policy::asks::Ask| ask.count == self.last.asked;
-        self.has_lost_witness |= unrecorded.and_then(Word::ask).is_some_and(is_last);
+        self.has_lost_witness |= unrecorded.and_then(Word::ask).is_some_and(is_last)
+            || (self.last.awaits_autoscaler && unrecorded.is_some());
     }
 
     pub fn in_the_end(mut self, count: i32) -> Facts {

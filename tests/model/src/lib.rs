@@ -92,7 +92,8 @@ impl Model for Search {
     }
 }
 
-/// The world at rest under each setup, and the moments of a hand-back under the first.
+/// The world at rest under each setup, the moments of a hand-back under the first, and a fall to 1
+/// that waits for an autoscaler.
 fn starts(depth: u8) -> Vec<(Setup, Vec<Move>, u8)> {
     let mut starts = Vec::new();
     for (place, setup) in Setup::ALL.into_iter().enumerate() {
@@ -112,6 +113,8 @@ fn starts(depth: u8) -> Vec<(Setup, Vec<Move>, u8)> {
             );
         }
     }
+    let fall = vec![Move::ToggleAutoscaler(0), Move::Wait(310), Move::FALL_TO_ONE];
+    starts.push((Setup::HELM_CLIENT_SIDE, fall, depth));
     starts
 }
 

@@ -56,6 +56,9 @@ pub enum Move {
 }
 
 impl Move {
+    /// The same request as for a dropped count.
+    pub const FALL_TO_ONE: Self = Self::Deploy(Writer::Helm3, Count::Of(1));
+
     pub fn all() -> impl Iterator<Item = Self> {
         const COUNTS: [Count; 6] = [
             Count::Dropped,
@@ -72,6 +75,7 @@ impl Move {
                 .map(|make| make(it))
         });
         deploys.chain(of_each).chain([
+            Self::FALL_TO_ONE,
             Self::Label,
             Self::Restart,
             Self::Recreate,

@@ -24,6 +24,7 @@ pub struct Setup {
     /// Otherwise a StatefulSet, whose generation takes no notice of annotations.
     pub is_deployment: bool,
     pub release_ownership: bool,
+    helm_client_side: bool,
     zero: Zero,
 }
 
@@ -35,21 +36,34 @@ enum Zero {
 }
 
 impl Setup {
+    const USUAL: Self = Self {
+        is_deployment: true,
+        release_ownership: true,
+        helm_client_side: false,
+        zero: Zero::SwitchesOff,
+    };
     pub const ALL: [Self; 3] = [
-        Self { is_deployment: true, release_ownership: true, zero: Zero::SwitchesOff },
-        Self { is_deployment: false, release_ownership: true, zero: Zero::Hpas },
-        Self { is_deployment: false, release_ownership: false, zero: Zero::Kedas },
+        Self::USUAL,
+        Self { is_deployment: false, zero: Zero::Hpas, ..Self::USUAL },
+        Self { is_deployment: false, release_ownership: false, zero: Zero::Kedas, ..Self::USUAL },
     ];
+    pub const HELM_CLIENT_SIDE: Self = Self { helm_client_side: true, ..Self::USUAL };
 
     pub fn settings(self) -> &'static Settings {
-        static SETTINGS: LazyLock<[Settings; 2]> = LazyLock::new(|| {
-            [false, true].map(|release_ownership| Settings {
-                release_ownership,
-                follow_up: Some(FollowUpSettings { user: GUARD.into(), ..Default::default() }),
-                ..Settings::default()
+        static SETTINGS: LazyLock<[[Settings; 2]; 2]> = LazyLock::new(|| {
+            [false, true].map(|release_ownership| {
+                [false, true].map(|helm_client_side| Settings {
+                    release_ownership,
+                    follow_up: Some(FollowUpSettings {
+                        user: GUARD.into(),
+                        helm_client_side,
+                        ..FollowUpSettings::default()
+                    }),
+                    ..Settings::default()
+                })
             })
         });
-        &SETTINGS[usize::from(self.release_ownership)]
+        &SETTINGS[usize::from(self.release_ownership)][usize::from(self.helm_client_side)]
     }
 }
 
