@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::*;
 use crate::model::annotations::FROZEN_REPLICAS;
-use crate::model::note::Origin;
+use crate::model::note::{Note, Origin};
 use crate::model::{Autoscaler, AutoscalerKind, ObjectRef, Overrides};
 use crate::policy::FollowUpSettings;
 
