@@ -52,7 +52,9 @@ pub async fn settle_at(lab: &Lab, workload: &Value, hpa: &Value, count: i64) -> 
 
 /// An HPA of 2..6 that sees its metric and is content with any count.
 pub fn content_hpa(workload: &Value) -> Value {
-    hpa(name(workload), workload, 2, 6).with_spec(json!({"metrics": [utilization("memory", 65)]}))
+    // With no `behavior`, the controller takes a lowered count back up to its recent highest.
+    let spec = json!({"metrics": [utilization("memory", 65)], "behavior": {}});
+    hpa(name(workload), workload, 2, 6).with_spec(spec)
 }
 
 /// Creates the workload, and an HPA that leaves its count alone.

@@ -7,7 +7,9 @@ use lab::objects::{Edit, deployment, hpa, namespace, workload};
 use lab::{Load, OPERATOR_USER, Operator, sum_of};
 use serde_json::json;
 
-use crate::support::{annotate, assert_has, at_rest, content_hpa, guarded, scale_to_three};
+use crate::support::{
+    annotate, assert_has, at_rest, content_hpa, guarded, scale_to_three, settle_at,
+};
 
 #[tokio::test]
 async fn scaling_by_hand_and_through_zero() -> Result<()> {
@@ -23,6 +25,7 @@ async fn scaling_by_hand_and_through_zero() -> Result<()> {
             (lab.api.count(&web).await?, warning.contains("HPA web allows 2..6")),
             (stored, asked != stored)
         );
+        settle_at(&lab, &web, &hpa, stored).await?;
     }
     for (count, condition) in [(0, "ScalingDisabled"), (4, "ValidMetricFound")] {
         lab.kubectl(&format!("scale deploy/web --replicas={count}")).await?.ok()?;
