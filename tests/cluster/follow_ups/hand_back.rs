@@ -58,13 +58,19 @@ async fn only_a_real_write_by_a_deploy_tool_leaves_a_note_and_a_repeat_keeps_it(
         lab.api.apply(&asking.with_spec(json!({"minReadySeconds": 1})), "helm").await?.ok()?.body;
     assert_eq!(note_of(&changed)["storedGeneration"], changed["metadata"]["generation"]);
 
-    // An update that leaves the count alone reaches the guard only while the note is current.
-    let calls = async || lab.guard().metric("hpa_guard_decisions_total", "unchanged").await;
-    lab.kubectl("label deploy/web first=yes").await?.ok()?;
-    assert_eq!(calls().await?.to_string(), "1");
-    lab.kubectl("rollout restart deploy/web").await?.ok()?;
-    lab.kubectl("label deploy/web deploy/loose second=yes").await?.ok()?;
-    assert_eq!(calls().await?.to_string(), "2");
+    // An update that leaves the count alone reaches the guard only while the note is current. One
+    // that meets a write of the status is admitted twice, so the calls are not counted exactly.
+    let mut calls_before = 0.0;
+    for (command, reaches_guard) in [
+        ("label deploy/web first=yes", true),
+        ("rollout restart deploy/web", true),
+        ("label deploy/web deploy/loose second=yes", false),
+    ] {
+        lab.kubectl(command).await?.ok()?;
+        let calls = lab.guard().metric("hpa_guard_decisions_total", "unchanged").await?;
+        assert_eq!(calls > calls_before, reaches_guard, "{command}");
+        calls_before = calls;
+    }
     Ok(())
 }
 
