@@ -89,6 +89,17 @@ struct Outage {
     reminder: Duration,
 }
 
+impl Outage {
+    fn new(now: Instant) -> Self {
+        Self { backoff: FIRST_BACKOFF / 2, remind_at: now, reminder: FIRST_REMINDER }
+    }
+
+    fn next_wait(&mut self) -> Duration {
+        self.backoff = (self.backoff * 2).min(LONGEST_BACKOFF);
+        self.backoff
+    }
+}
+
 impl<S: Store> Watch<'_, S> {
     pub async fn run(self) {
         let (noun, namespace) = (self.noun, self.api.namespace());
@@ -143,11 +154,7 @@ impl<S: Store> Watch<'_, S> {
     fn note_failure(&self, outage: &mut Option<Outage>, error: &anyhow::Error) -> Duration {
         self.health.note_failure();
         let now = Instant::now();
-        let outage = outage.get_or_insert(Outage {
-            backoff: FIRST_BACKOFF / 2,
-            remind_at: now,
-            reminder: FIRST_REMINDER,
-        });
+        let outage = outage.get_or_insert(Outage::new(now));
         if now >= outage.remind_at {
             warn!(
                 namespace = self.api.namespace(),
@@ -160,8 +167,7 @@ impl<S: Store> Watch<'_, S> {
             outage.remind_at = now + outage.reminder;
             outage.reminder = (outage.reminder * 2).min(LONGEST_REMINDER);
         }
-        outage.backoff = (outage.backoff * 2).min(LONGEST_BACKOFF);
-        outage.backoff
+        outage.next_wait()
     }
 
     /// There being no such kind is an answer too, and it is asked for as often as a watch is.
@@ -225,5 +231,18 @@ impl<S: Store> Watch<'_, S> {
         let identity = Identity::of(&object)?;
         self.store.apply(&identity, exists.then_some(&*object));
         Ok(identity.resource_version)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Instant, Outage};
+
+    #[test]
+    fn however_long_an_outage_is_the_next_try_comes_within_two_seconds() {
+        let mut outage = Outage::new(Instant::now());
+        let waits: Vec<_> = (0..100).map(|_| outage.next_wait().as_millis()).collect();
+        assert_eq!(waits[..4], [200, 400, 800, 1600]);
+        assert_eq!(waits[4..], [2000; 96]);
     }
 }

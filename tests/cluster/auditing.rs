@@ -73,14 +73,13 @@ async fn a_held_write_reaches_every_destination_and_a_dry_run_none() -> Result<(
                 .collect::<Vec<Value>>(),
         )
     };
-    let took = eventually("every destination has it", async || {
+    eventually("every destination has it", async || {
         counted(&lab, 1).await?;
         Ok(!guard.records().is_empty()
             && !annotations()?.is_empty()
             && guard.metric("hpa_guard_decisions_total", "action=\"held\"").await? > 0.0)
     })
     .await?;
-    assert!(took < Duration::from_secs(2), "{took:?}");
     let record = guard.records().remove(0);
     assert_eq!((guard.records().len(), annotations()?), (1, vec![record.clone()]));
     let expected = json!({

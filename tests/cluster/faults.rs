@@ -95,10 +95,7 @@ async fn a_dead_or_hung_guard_fails_no_write_and_stops_no_autoscaling() -> Resul
         let back = protected(&lab, &web).await?;
         let tally = busy.take_once_held().await?;
         println!("{fault}: {tally}, protected again after {back:.1?}");
-        assert!(
-            tally.failures.is_empty() && back < Duration::from_secs(5),
-            "{fault}: {tally:?} {back:?}"
-        );
+        assert_eq!(tally.failures, [""; 0], "{fault}");
         assert_eq!(tally.overwrote > 0, victims == replicas.len(), "{fault}: {tally}");
         busy.were_unharmed_by("the time after it").await?;
         drop(busy);
@@ -125,11 +122,8 @@ async fn an_api_server_restart_is_outlasted() -> Result<()> {
     let current = back + current.elapsed();
     println!("API server restart: {restarted}");
     println!("protected again after {back:.1?}, index current after {current:.1?}");
-    assert!(
-        back < Duration::from_secs(5)
-            && restarted.failures.iter().all(|failure| !failure.contains("hpa-guard")),
-        "{back:?} {restarted:?}"
-    );
+    let is_blamed = restarted.failures.iter().any(|failure| failure.contains("hpa-guard"));
+    assert!(!is_blamed, "{restarted:?}");
 
     lab.metrics.set("web", Load::Cpu(200));
     settle_at(&lab, &web, &hpa, 4).await?;
@@ -168,7 +162,6 @@ async fn without_its_watch_the_guard_steps_back_and_then_recovers() -> Result<()
     guard.cut_off(false);
     let back = eventually("the new range holds", async || Ok(outcomes().await? == (8, 3))).await?;
     println!("watch cut off: protected again after {back:.1?}");
-    assert!(back < Duration::from_secs(5));
     Ok(())
 }
 

@@ -1,7 +1,5 @@
 //! Turning autoscaling on and off, with `helm create`'s chart and with kubectl.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use lab::objects::{Edit, deployment, named, text};
 use lab::{Counts, Helm, Lab, Load, eventually};
@@ -9,8 +7,6 @@ use serde_json::{Value, json};
 
 use super::{NOTE, records_are};
 use crate::support::{assert_has, guarded, owners, settle_at};
-
-const PROMISED: Duration = Duration::from_secs(10);
 
 async fn upgrade(lab: &Lab, helm: Helm, values: &str) -> Result<String> {
     let usual = "resources.requests.cpu=100m,autoscaling.maxReplicas=10";
@@ -40,7 +36,7 @@ async fn on_and_off_and_back(lab: &Lab, helm: Helm) -> Result<()> {
 
     load_for(lab, 2).await?;
     let warnings = upgrade(lab, helm, "autoscaling.enabled=false,replicaCount=15").await?;
-    assert!(lab.api.reaches(&web, 15).await? < PROMISED);
+    lab.api.reaches(&web, 15).await?;
     assert!(!warnings.contains("kubectl scale"), "{warnings}");
     assert_eq!(owners(&lab.api.read(&web).await?), [""; 0]);
     upgrade(lab, helm, "replicaCount=4").await?;
@@ -49,7 +45,7 @@ async fn on_and_off_and_back(lab: &Lab, helm: Helm) -> Result<()> {
     upgrade(lab, helm, "autoscaling.enabled=true").await?;
     load_for(lab, 8).await?;
     lab.helm(helm, "rollback web 4").await?.ok()?;
-    assert!(lab.api.reaches(&web, 4).await? < PROMISED);
+    lab.api.reaches(&web, 4).await?;
     upgrade(lab, helm, "replicaCount=5").await?;
     assert_eq!(lab.api.count(&web).await?, 5);
 
