@@ -38,6 +38,7 @@ pub async fn serve(address: SocketAddr) -> Result<()> {
     let router = Router::new()
         .route("/idle", post(async |review: Bytes| allow(&review, "")))
         .route("/fixed-count", patching(&[count]))
+        .route("/two-conditions", patching(&[count]))
         .route("/fixed-patch", patching(&[count, owner]))
         .route("/capture", post(capture));
     let listener = tokio::net::TcpListener::bind(address).await?;

@@ -10,7 +10,8 @@ use serde_json::json;
 use crate::report::Target::{self, AtLeast, AtMost};
 use crate::report::{Report, median, percentile};
 use crate::stage::{
-    CROWDED, FIXED_COUNT, FIXED_PATCH, GUARDED, IDLE, Stage, UNGUARDED, USUAL_SIZE, manifest,
+    CROWDED, FIXED_COUNT, FIXED_PATCH, GUARDED, IDLE, Stage, TWO_CONDITIONS, UNGUARDED, USUAL_SIZE,
+    manifest,
 };
 use crate::wrk::Load;
 
@@ -126,7 +127,7 @@ pub async fn against_constant_patch(
     rounds: usize,
     report: &mut Report,
 ) -> Result<()> {
-    let contenders = [namespace, FIXED_COUNT, FIXED_PATCH];
+    let contenders = [namespace, FIXED_COUNT, TWO_CONDITIONS, FIXED_PATCH];
     for namespace in contenders {
         stage.add_workload(namespace, USUAL_SIZE).await?;
     }
@@ -140,6 +141,8 @@ pub async fn against_constant_patch(
 
     let measure = format!("Held write with {autoscalers}, over a constant patch of the count");
     compare(&samples, &measure, [namespace, FIXED_COUNT], AtMost(1.07), report);
+    let measure = format!("Held write with {autoscalers}, over that behind both match conditions");
+    compare(&samples, &measure, [namespace, TWO_CONDITIONS], Target::None, report);
     let measure =
         format!("Held write with {autoscalers}, over the guard's own patch as a constant");
     compare(&samples, &measure, [namespace, FIXED_PATCH], Target::None, report);
