@@ -1,7 +1,5 @@
 //! operator-sdk's memcached-operator: it writes its status only once the count is its own.
 
-use std::time::Duration;
-
 use anyhow::Result;
 use lab::objects::{Edit, crd, deployment, hpa, text};
 use lab::{Api, Counts, Lab, eventually};
@@ -36,9 +34,9 @@ async fn is_content(lab: &Lab, owner: &Value, size: i64) -> Result<bool> {
     Ok(lab.api.read(owner).await?["status"] == json!({"available": true, "size": size}))
 }
 
-async fn becomes_content(lab: &Lab, owner: &Value, size: i64) -> Result<Duration> {
+async fn becomes_content(lab: &Lab, owner: &Value, size: i64) -> Result<()> {
     let what = format!("the operator is content with {size}");
-    eventually(&what, async || is_content(lab, owner, size).await).await
+    eventually(&what, async || is_content(lab, owner, size).await).await.map(drop)
 }
 
 #[tokio::test]
