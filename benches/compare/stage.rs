@@ -132,6 +132,11 @@ impl Stage {
     /// Exactly as the guard's webhooks are, but for the address.
     async fn register_idle_webhook(&self) -> Result<()> {
         let all = self.lab.api.read(&self.lab.guard().webhooks()).await?;
+        let guards_webhook = |job: &str| {
+            let does_job = |webhook: &&Value| webhook["name"] == format!("{job}.hpa-guard.io");
+            let found = objects::items(&all, "/webhooks").iter().find(does_job);
+            found.with_context(|| format!("the chart has no webhook for {job}"))
+        };
         let authority = ByteString(self.lab.control_plane.authority.pem().into());
         let mut webhooks = Vec::new();
         for namespace in [IDLE, FIXED_COUNT, FIXED_PATCH, TWO_CONDITIONS, CAPTURE] {
@@ -139,14 +144,10 @@ impl Stage {
             let path = format!("/{namespace}");
             let service = json!({"namespace": GUARDED, "name": IDLE, "port": 9443, "path": path});
             let only = json!({"kubernetes.io/metadata.name": namespace});
-            for job in
-                (namespace == TWO_CONDITIONS).then_some("notes").into_iter().chain(["updates"])
-            {
-                let does_job = |webhook: &&Value| webhook["name"] == format!("{job}.hpa-guard.io");
-                let guards = objects::items(&all, "/webhooks").iter().find(does_job);
-                let guards =
-                    guards.with_context(|| format!("the chart has no webhook for {job}"))?;
-                webhooks.push(guards.with(json!({
+            let jobs: &[&str] =
+                if namespace == TWO_CONDITIONS { &["notes", "updates"] } else { &["updates"] };
+            for job in jobs {
+                webhooks.push(guards_webhook(job)?.with(json!({
                     "name": format!("{job}.{namespace}.bench.example"),
                     "failurePolicy": "Fail",
                     "clientConfig": {"service": service, "caBundle": authority},
