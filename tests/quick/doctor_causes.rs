@@ -222,6 +222,35 @@ fn one_mistake_is_one_finding_and_hides_no_other() -> Result<()> {
 }
 
 #[test]
+fn a_misspelt_workload_is_named_and_its_hpa_is_not_blamed() -> Result<()> {
+    let scaler = hpa("web", &web(), 1, 5);
+    for (api_version, kind) in [
+        ("apps/v1", "DEPLOYMENT"),
+        ("apps/v1", "deployment"),
+        ("apps/v1", "Deployment."),
+        ("apps/v1", "Deploymnet"),
+        ("apps/v1", "\u{ff24}eployment"),
+        ("app/v1", "Deployment"),
+        ("v1", "Deployment"),
+    ] {
+        let misspelt = web().with(json!({"apiVersion": api_version, "kind": kind}));
+        let output = offline("doctor -f - -o json", format!("{scaler}\n---\n{misspelt}"))?;
+        assert_eq!(output.json()?, json!([]), "{api_version} {kind}");
+        let cause = format!("Kubernetes has no kind {kind} in apiVersion \"{api_version}\"");
+        assert_has(output.stderr, &["standard input:3", &cause, "HPA web"]);
+    }
+    for (api_version, kind, code) in [
+        ("apps/v1", "DaemonSet", "missing-target"),
+        ("v1", "Service", "missing-target"),
+        ("apps.example/v1", "Deployment", "wrong-target"),
+    ] {
+        let namesake = web().with(json!({"apiVersion": api_version, "kind": kind}));
+        assert_eq!(column(&check(&json!([scaler, namesake]))?, "code"), [code]);
+    }
+    Ok(())
+}
+
+#[test]
 fn a_rollout_has_the_pods_of_its_workload_ref() -> Result<()> {
     let lender = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"});
     let rollout =

@@ -3,13 +3,19 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use super::variables::substitute;
+use super::variables::{is_variable, substitute};
 use super::{DeployUnit, Reach, is_autoscaler, is_release};
 use crate::model::document::Document;
-use crate::model::{Name, ObjectRef};
+use crate::model::{Kind, Name, ObjectRef};
 
 /// On either side of an autoscaler, in the order of their paths. The nearest are among these.
 const NEIGHBOURS: usize = 4;
+
+/// No custom kind can join the group `apps`, so any other kind in it is a misspelling.
+const APPS_KINDS: [&str; 5] =
+    ["ControllerRevision", "DaemonSet", "Deployment", "ReplicaSet", "StatefulSet"];
+/// What such an object is filed under.
+const NO_KIND: &str = "";
 
 /// An object, with the place of its unit.
 #[derive(Clone, Copy)]
@@ -40,6 +46,14 @@ pub fn filled(text: &str, document: &Document) -> Name {
     substitute(text, document.parameters.as_deref()).into()
 }
 
+fn filed_kind(document: &Document) -> Name {
+    let is_known = || APPS_KINDS.iter().any(|kind| kind.eq_ignore_ascii_case(&document.kind));
+    if document.group() == "apps" && !is_variable(&document.kind) && !is_known() {
+        return NO_KIND.into();
+    }
+    document.kind.to_ascii_lowercase()
+}
+
 fn position(document: &Document) -> (&Path, Option<u64>) {
     (Path::new(&*document.origin.file), document.origin.line)
 }
@@ -56,7 +70,7 @@ impl<'a> Definitions<'a> {
                 }
             };
             for document in documents.iter().filter(|document| !is_autoscaler(document)) {
-                let kind = document.kind.to_ascii_lowercase();
+                let kind = filed_kind(document);
                 let name = filled(&document.name, document);
                 let namespace = match filled(&document.namespace, document) {
                     named if named.is_empty() => default_namespace.unwrap_or_default().into(),
@@ -90,6 +104,16 @@ impl<'a> Definitions<'a> {
             return if others.len() == 1 { others } else { own };
         }
         own
+    }
+
+    /// For a sound reference that finds nothing: the object that was meant to be its target.
+    pub fn misspelt(&self, from: Definition, target: &ObjectRef) -> Option<&'a Document> {
+        Kind::built_in().iter().find(|kind| kind.is_named_by(target))?;
+        let of_no_kind = ObjectRef { kind: NO_KIND.into(), ..target.clone() };
+        let near = [target, &of_no_kind].into_iter().flat_map(|one| self.nearest(from, one));
+        // A custom kind may share a built-in kind's name, but its group always has a dot.
+        near.map(|one| one.document)
+            .find(|one| !one.group().contains('.') && !is_variable(&one.api_version))
     }
 
     fn nearest_in(&self, area: Area, from: Definition, target: &ObjectRef) -> Vec<Definition<'a>> {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use serde_json::Value;
 
 use super::custom_kinds::CustomKinds;
@@ -46,6 +46,16 @@ fn group_of(document: &Document) -> &str {
     if document.group() == "extensions" { "apps" } else { document.group() }
 }
 
+fn unknown_kind(workload: &Document, hpa: &Hpa) -> anyhow::Error {
+    let (Document { kind, api_version, .. }, target) = (workload, hpa.target());
+    anyhow!(
+        "{workload}: Kubernetes has no kind {kind} in apiVersion \"{api_version}\"; \
+         {} aims at a {} of this name",
+        hpa.title(),
+        target.kind
+    )
+}
+
 fn identity(document: &Document) -> *const Document {
     std::ptr::from_ref(document)
 }
@@ -60,7 +70,13 @@ impl<'a> UnitReader<'a> {
                 continue;
             };
             let from = Definition { unit: self.place, document };
-            let (lookup, targets) = self.look_up(from, &hpa);
+            let (mut lookup, targets) = self.look_up(from, &hpa);
+            if targets.is_empty()
+                && let Some(misspelt) = self.definitions.misspelt(from, hpa.target())
+            {
+                report.errors.push(unknown_kind(misspelt, &hpa));
+                lookup = TargetLookup::Unknown;
+            }
             // A misspelt reference must not hide what is wrong with the workload that it means.
             if let TargetLookup::Unresolvable(Some((api_version, kind))) = &lookup {
                 let mut meant = hpa.clone();
