@@ -12,7 +12,7 @@ use super::pods::{OwnerRef, Pod, PodOwner};
 use crate::model::annotations::PREFIX;
 use crate::model::document::{Origin, typed};
 use crate::model::note::HELD;
-use crate::model::{Kind, ObjectRef, WorkloadRef};
+use crate::model::{Kind, ObjectRef, WorkloadRef, may_be_custom};
 
 #[derive(Clone, Debug)]
 pub struct Workload {
@@ -57,7 +57,7 @@ impl Workload {
         };
         let template = match template.map(typed::<Pod>).transpose() {
             // A custom kind's `template` may be anything.
-            Err(error) if !reference.group.contains('.') => {
+            Err(error) if !may_be_custom(&reference.group) => {
                 return Err(error.context("the pod template"));
             }
             read => read.ok().flatten().filter(|pod| pod.spec.running().next().is_some()),

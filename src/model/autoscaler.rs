@@ -61,7 +61,7 @@ impl Autoscaler {
     /// Its target, with a built-in kind in its proper spelling.
     pub fn workload(&self) -> WorkloadRef {
         let target = &self.target;
-        let built_in = Kind::built_in().iter().find(|kind| kind.is_named_by(target));
+        let built_in = Kind::built_in_named_by(target);
         let kind = built_in.map_or(&*target.kind, |kind| &kind.name);
         WorkloadRef::new(&self.namespace, target.group(), kind, &target.name)
     }

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 use std::sync::LazyLock;
 
-use super::ObjectRef;
+use super::{ObjectRef, may_be_custom};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Kind {
@@ -42,8 +42,11 @@ impl Kind {
         &BUILT_IN[..3]
     }
 
-    /// The built-in kind that a reference aims at and misses. A custom kind may share a built-in
-    /// kind's name, but its group always has a dot.
+    pub fn built_in_named_by(reference: &ObjectRef) -> Option<&'static Self> {
+        BUILT_IN.iter().find(|kind| kind.is_named_by(reference))
+    }
+
+    /// The built-in kind that a reference aims at and misses.
     pub fn misspelt_by(reference: &ObjectRef) -> Option<&'static Self> {
         let is_meant = |kind: &&Self| {
             [&kind.name, &kind.resource]
@@ -51,7 +54,7 @@ impl Kind {
                 .any(|name| reference.kind.eq_ignore_ascii_case(name))
         };
         let meant = BUILT_IN.iter().find(is_meant)?;
-        (!reference.group().contains('.') && !meant.is_named_by(reference)).then_some(meant)
+        (!may_be_custom(reference.group()) && !meant.is_named_by(reference)).then_some(meant)
     }
 
     /// Holding a Deployment's own ReplicaSet would stall its rollout.

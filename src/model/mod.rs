@@ -21,7 +21,7 @@ pub use readers::hpa::{Condition, HpaObject};
 pub use readers::namespace::{NamespaceObject, is_namespace_name};
 pub use readers::scaled_object::ScaledObject;
 pub use readers::{bounded, document};
-pub use reference::{ObjectRef, WorkloadRef, group_of};
+pub use reference::{ObjectRef, WorkloadRef, group_of, may_be_custom};
 pub use writer::Tool;
 
 /// Most names fit inline, which halves what the index spends on an autoscaler.

@@ -15,6 +15,11 @@ pub fn group_of(api_version: &str) -> &str {
     api_version.split_once('/').map_or("", |(group, _)| group)
 }
 
+/// A custom kind may share a built-in kind's name, but its group always has a dot.
+pub fn may_be_custom(group: &str) -> bool {
+    group.contains('.')
+}
+
 /// A reference as its author spelled it, such as an HPA's `scaleTargetRef` or an owner.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize)]
 #[serde(rename_all = "camelCase")]

@@ -7,11 +7,11 @@ use kube::{Api, Client};
 
 use crate::api;
 use crate::diagnosis::workload::ScalePaths;
-use crate::model::{Kind, ObjectRef};
+use crate::model::{Kind, ObjectRef, may_be_custom};
 
 /// The resource, if it has a scale subresource. A built-in kind costs no request.
 pub async fn scalable(client: &Client, reference: &ObjectRef) -> Result<Option<ApiResource>> {
-    if let Some(kind) = Kind::built_in().iter().find(|kind| kind.is_named_by(reference)) {
+    if let Some(kind) = Kind::built_in_named_by(reference) {
         let gvk = GroupVersionKind::gvk(&kind.group, "v1", &kind.name);
         return Ok(Some(ApiResource::from_gvk_with_plural(&gvk, &kind.resource)));
     }
@@ -22,8 +22,8 @@ pub async fn scalable(client: &Client, reference: &ObjectRef) -> Result<Option<A
 /// Few users may read CRDs, and nearly all kinds use the usual paths.
 pub async fn scale_paths(client: &Client, resource: &ApiResource) -> ScalePaths {
     let defined = async {
-        let name =
-            resource.group.contains('.').then(|| [&*resource.plural, &resource.group].join("."))?;
+        let name = may_be_custom(&resource.group)
+            .then(|| [&*resource.plural, &resource.group].join("."))?;
         let definition =
             Api::<CustomResourceDefinition>::all(client.clone()).get(&name).await.ok()?;
         let version =

@@ -6,7 +6,7 @@ use std::path::Path;
 use super::variables::{is_variable, substitute};
 use super::{DeployUnit, Reach, is_autoscaler, is_release};
 use crate::model::document::Document;
-use crate::model::{Kind, Name, ObjectRef};
+use crate::model::{Kind, Name, ObjectRef, may_be_custom};
 
 /// On either side of an autoscaler, in the order of their paths. The nearest are among these.
 const NEIGHBOURS: usize = 4;
@@ -108,12 +108,11 @@ impl<'a> Definitions<'a> {
 
     /// For a sound reference that finds nothing: the object that was meant to be its target.
     pub fn misspelt(&self, from: Definition, target: &ObjectRef) -> Option<&'a Document> {
-        Kind::built_in().iter().find(|kind| kind.is_named_by(target))?;
+        Kind::built_in_named_by(target)?;
         let of_no_kind = ObjectRef { kind: NO_KIND.into(), ..target.clone() };
         let near = [target, &of_no_kind].into_iter().flat_map(|one| self.nearest(from, one));
-        // A custom kind may share a built-in kind's name, but its group always has a dot.
         near.map(|one| one.document)
-            .find(|one| !one.group().contains('.') && !is_variable(&one.api_version))
+            .find(|one| !may_be_custom(one.group()) && !is_variable(&one.api_version))
     }
 
     fn nearest_in(&self, area: Area, from: Definition, target: &ObjectRef) -> Vec<Definition<'a>> {
