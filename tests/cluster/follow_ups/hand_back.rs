@@ -120,8 +120,10 @@ async fn it_happens_once_and_only_when_the_last_autoscaler_has_really_gone() -> 
     };
 
     assert_eq!(hold_and_delete(&once, 5).await?, "");
+    // The hold comes first: the controller stops both HPAs of a pair, and then a raise passes.
+    renamed.hold(&lab, 5).await?;
     lab.api.create(&renamed.hpa.with(json!({"metadata": {"name": "new-name"}}))).await?;
-    hold_and_delete(&renamed, 5).await?;
+    lab.api.delete(&renamed.hpa).await?;
     hold_and_delete(&replaced, 5).await?;
     lab.api.create(&replaced.hpa).await?;
     lab.api.create(&scaled_object("swapped")).await?;
