@@ -8,7 +8,7 @@ use lab::objects::{Edit, deployment, items, namespace, text};
 use lab::{Lab, OPERATOR_USER, eventually};
 use serde_json::{Value, json};
 
-use super::{App, as_kedas, recorded, scaled_object};
+use super::{App, as_kedas, recorded, records_are, scaled_object};
 use crate::support::{annotate, assert_has, at_rest, content_hpa, guarded, options};
 
 /// Waits until every replica gives this count for a write that asks for 2.
@@ -38,6 +38,7 @@ async fn a_freeze_is_applied_and_it_and_its_every_end_are_recorded_with_the_user
     let far_off = frozen.with_annotation("hpa-guard.io/frozen-until", "9999-12-31T23:59:59Z");
     assert_eq!(operator.merge(&hpa, "", &far_off).await?.ok()?.warnings, [""; 0]);
     lab.api.reaches(&workload, 5).await?;
+    records_are(&lab, "applied", &["web frozen"]).await?;
     assert_eq!(guard.metric("hpa_guard_frozen_workloads", "").await?.to_string(), "1");
     let widen = json!({}).with_spec(json!({"maxReplicas": 20}));
     assert_has(
