@@ -136,6 +136,8 @@ async fn a_freeze_that_reports_success_holds_and_one_that_fails_leaves_nothing()
         lab.api.reaches(&web, held).await?;
         assert_has(lab.kubectl("scale deploy/web --replicas=4").await?.failure()?, &["is frozen"]);
         run(&lab, "unfreeze deploy/web").await?;
+        // Or the next round may take this round's freeze for its own.
+        lab.guard().catch_up().await?;
     }
 
     // The guard would apply the annotation, so a user who may not scale must not get to write it.
