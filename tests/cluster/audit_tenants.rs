@@ -180,7 +180,8 @@ async fn records_of_a_target_that_no_object_can_be_are_dropped_and_logged() -> R
         Ok(guard.records().len() >= targets.len())
     })
     .await?;
-    guard.logs(&["no object can be named deployment-deploy/web"]).await?;
+    // A line names only the first cause of its second, and the records are stored in no set order.
+    guard.logs(&["no object can be named deployment-"]).await?;
     assert_eq!(guard.metric("hpa_guard_audit_records_queued", "").await?.to_string(), "0");
     assert_eq!(column(&guard.records().into(), "name"), targets);
     Ok(())
