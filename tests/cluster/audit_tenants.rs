@@ -181,7 +181,9 @@ async fn records_of_a_target_that_no_object_can_be_are_dropped_and_logged() -> R
     })
     .await?;
     // A line names only the first cause of its second, and the records are stored in no set order.
-    guard.logs(&["no object can be named deployment-"]).await?;
+    let is_named =
+        |target| guard.log().contains(&format!("no object can be named deployment-{target}"));
+    eventually("the log names a target", async || Ok(targets.into_iter().any(is_named))).await?;
     assert_eq!(guard.metric("hpa_guard_audit_records_queued", "").await?.to_string(), "0");
     assert_eq!(column(&guard.records().into(), "name"), targets);
     Ok(())
