@@ -2,6 +2,7 @@
 #![allow(clippy::unwrap_used, reason = "a panic is how a test's helper fails")]
 
 mod command_line;
+mod connecting;
 mod doctor_causes;
 mod doctor_descriptions;
 mod doctor_manifests;

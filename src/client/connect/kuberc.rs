@@ -7,13 +7,16 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use kube::config::AuthInfo;
 use serde::Deserialize;
 
-/// The only version that has a policy.
-const API_VERSION: &str = "kubectl.config.k8s.io/v1beta1";
+/// Those that kubectl 1.38 reads. Only the first two have a policy.
+const V1: &str = "kubectl.config.k8s.io/v1";
+const V1BETA1: &str = "kubectl.config.k8s.io/v1beta1";
+const V1ALPHA1: &str = "kubectl.config.k8s.io/v1alpha1";
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct Preference {
     api_version: String,
+    kind: String,
     credential_plugin_policy: Option<String>,
     credential_plugin_allowlist: Option<Vec<Allowed>>,
 }
@@ -21,18 +24,18 @@ struct Preference {
 #[derive(Deserialize)]
 struct Allowed {
     command: Option<String>,
-    /// What kubectl 1.35 calls the command.
+    /// What kubectl 1.35 calls the command. `v1` does not have it.
     name: Option<String>,
 }
 
 /// Fails if the user's credentials need a program that kubectl would not run. It also fails if
-/// the file cannot be read, since it may have been meant to forbid that program.
+/// the file cannot be understood, since it may have been meant to forbid that program.
 pub fn check_plugin(user: &AuthInfo) -> Result<()> {
     let of_provider = || user.auth_provider.as_ref()?.config.get("cmd-path");
     let of_exec = user.exec.as_ref().and_then(|exec| exec.command.as_ref());
     for plugin in of_exec.into_iter().chain(of_provider()) {
         if let Some(file) = file() {
-            read(&file).and_then(|preference| preference.permit(plugin)).with_context(|| {
+            permit(&file, plugin).with_context(|| {
                 format!("its credential plugin {plugin} is not run, because of {}", file.display())
             })?;
         }
@@ -54,16 +57,23 @@ fn file() -> Option<PathBuf> {
     }
 }
 
-fn read(file: &Path) -> Result<Preference> {
+/// Each kubectl obeys the first document that it knows, so every document must allow the plugin.
+fn permit(file: &Path, plugin: &str) -> Result<()> {
     let bytes = fs::read(file)?;
     let documents: Vec<Preference> =
         serde_saphyr::from_multiple(&encoding_rs::UTF_8.decode(&bytes).0)
             .map_err(|error| anyhow!("{}", error.without_snippet()))?;
-    Ok(documents.into_iter().find(|one| one.api_version == API_VERSION).unwrap_or_default())
+    documents.iter().try_for_each(|preference| preference.permit(plugin))
 }
 
 impl Preference {
     fn permit(&self, plugin: &str) -> Result<()> {
+        let Self { api_version, kind, .. } = self;
+        ensure!(
+            [V1, V1BETA1, V1ALPHA1].contains(&api_version.as_str()) && kind == "Preference",
+            "apiVersion {api_version:?} with kind {kind:?} is not understood; use {V1} or \
+             {V1BETA1} with kind Preference, or set KUBERC=off"
+        );
         let policy = self.credential_plugin_policy.as_deref().unwrap_or_default();
         match (policy, &self.credential_plugin_allowlist) {
             ("" | "AllowAll", None) => Ok(()),
@@ -72,7 +82,9 @@ impl Preference {
             }
             ("DenyAll", _) => bail!("credentialPluginPolicy is DenyAll"),
             ("Allowlist", list) => {
-                let is_listed = list.iter().flatten().any(|allowed| allowed.is(plugin));
+                let commands = list.iter().flatten().map(|one| one.command(api_version));
+                let commands = commands.collect::<Result<Vec<_>>>()?;
+                let is_listed = commands.iter().any(|command| is_same_program(command, plugin));
                 ensure!(is_listed, "credentialPluginAllowlist does not name it");
                 Ok(())
             }
@@ -82,11 +94,16 @@ impl Preference {
 }
 
 impl Allowed {
-    /// By the same words, or by where both are found on the `PATH`.
-    fn is(&self, plugin: &str) -> bool {
-        self.command.as_deref().or(self.name.as_deref()).is_some_and(|command| {
-            command == plugin
-                || which::which(command).is_ok_and(|found| which::which(plugin) == Ok(found))
-        })
+    fn command(&self, api_version: &str) -> Result<&str> {
+        let name = self.name.as_deref().filter(|name| !name.is_empty() && api_version != V1);
+        let command = self.command.as_deref().filter(|command| !command.is_empty()).or(name);
+        command.filter(|command| name.is_none_or(|name| name == *command)).context(
+            "an entry of credentialPluginAllowlist has no command, or a name that differs from it",
+        )
     }
+}
+
+/// By the same words, or by where both are found on the `PATH`.
+fn is_same_program(one: &str, other: &str) -> bool {
+    one == other || which::which(one).is_ok_and(|found| which::which(other) == Ok(found))
 }

@@ -1,6 +1,7 @@
 //! Finds the cluster and the credentials as kubectl does.
 
 mod kuberc;
+mod retry;
 
 use std::error::Error;
 use std::path::{Path, PathBuf};
@@ -15,11 +16,17 @@ use kube::{Client, Config};
 use rustls::CertificateError;
 use secrecy::ExposeSecret;
 use tower::BoxError;
+use tower::buffer::BufferLayer;
+use tower::retry::RetryLayer;
 use tower::util::MapErrLayer;
+
+use self::retry::RetryAfter;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The API server ends any request but a watch within a minute, and sends a bookmark as often.
 const READ_TIMEOUT: Duration = Duration::from_secs(90);
+/// As many as kube's own client queues.
+const MAX_WAITING_REQUESTS: usize = 1024;
 
 /// What the user asked for; the kubeconfig gives the rest.
 pub struct Choice<'a> {
@@ -38,7 +45,6 @@ impl Choice<'_> {
     pub async fn client(&self) -> Result<Client> {
         let files = self.files()?;
         let mut config = self.load(&files).await?;
-        // Its retries would make the user wait minutes for a metrics API that is down.
         config.default_retry = false;
         let (user, origin) = (config.auth_info.clone(), origin(&files));
         let builder = kuberc::check_plugin(&user)
@@ -47,7 +53,12 @@ impl Choice<'_> {
             })
             .with_context(|| format!("cannot use {origin}"))?;
         let explain = move |error| explain_handshake(error, &origin);
-        Ok(builder.with_layer(&MapErrLayer::new(explain)).build())
+        Ok(builder
+            .with_layer(&MapErrLayer::new(explain))
+            // A retry needs a service that can be cloned.
+            .with_layer(&BufferLayer::new(MAX_WAITING_REQUESTS))
+            .with_layer(&RetryLayer::new(RetryAfter::default()))
+            .build())
     }
 
     /// The kubeconfig files to merge. Only where there is none, and none was asked for, may the
