@@ -54,7 +54,7 @@ fn no_field_of_a_kustomization_reaches_the_network_or_git_unless_allowed() -> Re
         "resources: [https://AT/a.yaml]",
         "resources: ['ssh://git@AT/org/repo//base?ref=v1']",
         "resources: ['file:///nonexistent/repo//base?ref=v1']",
-        "resources: [../.git/inner]",
+        "resources: [../vendor/inner]",
         "components: [https://AT/org/repo.git//part]",
         "patches: [{path: 'http://AT/p.yaml'}]",
         "configMapGenerator: [{name: a, files: ['a=http://AT/a']}]",
@@ -73,7 +73,7 @@ fn no_field_of_a_kustomization_reaches_the_network_or_git_unless_allowed() -> Re
          path: \"\\x68ttp://{address}/p\"}}"
     );
     let mut files: Vec<_> = units.iter().map(|(path, text)| (&**path, &**text)).collect();
-    files.extend([(".git/inner/kustomization.yaml", &*inner), ("u10/patcher.yaml", &patcher)]);
+    files.extend([("vendor/inner/kustomization.yaml", &*inner), ("u10/patcher.yaml", &patcher)]);
     files.push(("hpa.yaml", HPA));
     let repository = Repository::new(&files)?.with_tools(Helm::V4)?;
     let called = repository.tools.path().join("called");

@@ -6,6 +6,7 @@ mod connecting;
 mod doctor_causes;
 mod doctor_descriptions;
 mod doctor_manifests;
+mod doctor_outside;
 mod doctor_repositories;
 mod doctor_untrusted;
 mod layout;

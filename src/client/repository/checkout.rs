@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::boundary::Boundary;
 use super::layout::{folder_of, identity, tidy};
 use crate::diagnosis::manifests::descriptions::Home;
 
@@ -19,7 +20,8 @@ struct Start {
     remotes: Vec<String>,
 }
 
-pub struct Checkout {
+pub struct Checkout<'a> {
+    pub boundary: &'a Boundary,
     /// By the folder's identity.
     starts: HashMap<PathBuf, Start>,
     /// Of Flux's `GitRepository`s, by name.
@@ -64,14 +66,14 @@ impl Start {
     }
 }
 
-impl Checkout {
-    pub fn new(paths: &[PathBuf]) -> Self {
+impl<'a> Checkout<'a> {
+    pub fn new(paths: &[PathBuf], boundary: &'a Boundary) -> Self {
         let mut starts = HashMap::new();
-        for path in paths.iter().filter(|path| path.exists()) {
+        for path in paths.iter().filter(|path| boundary.admits(path) && path.exists()) {
             let folder = if path.is_dir() { path } else { folder_of(path) };
             starts.entry(identity(folder)).or_insert_with(|| Start::new(folder));
         }
-        Self { starts, addresses: HashMap::new() }
+        Self { boundary, starts, addresses: HashMap::new() }
     }
 
     /// Where `path` leads, for a description in `file`. It never leads out of the repository.
@@ -97,7 +99,9 @@ impl Checkout {
             let base = if *home == Home::Beside { folder_of(file) } else { root };
             let (root, path) = (identity(&root.join(".")), tidy(&base.join(relative)));
             let path = if path.as_os_str().is_empty() { ".".into() } else { path };
-            path.canonicalize().ok()?.starts_with(&root).then_some(Located { root, path })
+            let is_within =
+                self.boundary.admits(&path) && path.canonicalize().ok()?.starts_with(&root);
+            is_within.then_some(Located { root, path })
         });
         // Any repository has a root, and many a `deploy`. A longer path is no accident.
         let depth = tidy(Path::new(relative)).components().count();

@@ -7,11 +7,13 @@ use anyhow::anyhow;
 use serde_json::{Map, Value};
 use walkdir::{DirEntry, WalkDir};
 
+use super::boundary::{Boundary, GIT_FOLDER};
 use crate::client::manifests::{TextFile, may_be_manifest};
 use crate::client::yaml;
 use crate::diagnosis::report::Report;
 
-const KUSTOMIZATION_FILES: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
+pub const KUSTOMIZATION_FILES: [&str; 3] =
+    ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 pub const CHART_FILE: &str = "Chart.yaml";
 /// The fields of a kustomization that may name another.
 const INCLUDING_FIELDS: [&str; 5] =
@@ -126,31 +128,42 @@ fn is_kustomization(file: &Path) -> bool {
         && first_document(file).get("spec").is_none()
 }
 
-pub fn kustomization_in(folder: &Path) -> Option<PathBuf> {
+pub fn kustomization_in(folder: &Path, boundary: &Boundary) -> Option<PathBuf> {
     let mut files = KUSTOMIZATION_FILES.iter().map(|name| tidy(&folder.join(name)));
-    files.find(|file| is_kustomization(file))
+    files.find(|file| boundary.admits_file(file) && is_kustomization(file))
 }
 
-/// With those of the charts beside it that it depends on.
-pub fn files_of_chart(folder: &Path) -> Vec<PathBuf> {
+/// The folders of a chart's `file://` dependencies.
+pub fn charts_beside(folder: &Path) -> Vec<PathBuf> {
     let chart = first_document(&folder.join(CHART_FILE));
     let dependencies = chart["dependencies"].as_array().into_iter().flatten();
     let beside = dependencies.filter_map(|one| one["repository"].as_str()?.strip_prefix("file://"));
-    let charts = beside.map(|path| folder.join(path)).filter(|one| one.join(CHART_FILE).is_file());
+    beside.map(|path| tidy(&folder.join(path))).collect()
+}
+
+/// The templates and subcharts of a chart, and of the charts beside it that it depends on.
+pub fn files_of_chart(folder: &Path, boundary: &Boundary) -> Vec<PathBuf> {
+    let mut charts = charts_beside(folder);
+    charts.retain(|one| boundary.admits_file(&one.join(CHART_FILE)));
     let parts = std::iter::once(folder.to_owned())
         .chain(charts)
         .flat_map(|chart| ["templates", "charts"].map(|part| chart.join(part)));
-    let entries = parts.flat_map(|part| WalkDir::new(part).follow_links(true).sort_by_file_name());
+    let entries = parts.flat_map(|part| {
+        let all = WalkDir::new(part).follow_links(true).sort_by_file_name().into_iter();
+        all.filter_entry(|one| boundary.admits(one.path()))
+    });
     entries.flatten().filter(|one| one.file_type().is_file()).map(|one| tidy(one.path())).collect()
 }
 
-fn walk(root: &Path, report: &mut Report) -> Vec<PathBuf> {
+fn walk(root: &Path, boundary: &Boundary, report: &mut Report) -> Vec<PathBuf> {
     let mut skipped = 0;
     let is_wanted = |entry: &DirEntry| {
         let is_dependency =
             entry.file_type().is_dir() && is_named(entry.path(), &DEPENDENCY_FOLDERS);
         skipped += usize::from(is_dependency && entry.depth() > 0);
-        entry.depth() == 0 || !(is_dependency || is_named(entry.path(), &[".git"]))
+        entry.depth() == 0
+            || !(is_dependency || is_named(entry.path(), &[GIT_FOLDER]))
+                && (!entry.path_is_symlink() || boundary.admits(entry.path()))
     };
     let mut files = Vec::new();
     for entry in WalkDir::new(root)
@@ -162,6 +175,7 @@ fn walk(root: &Path, report: &mut Report) -> Vec<PathBuf> {
         match entry {
             Ok(entry) if entry.file_type().is_file() => files.push(tidy(entry.path())),
             Ok(_) => {}
+            Err(error) if error.path().is_some_and(|path| !boundary.admits(path)) => {}
             // A link that leads back up, or to nothing, hides no file.
             Err(error)
                 if error.path().is_some_and(|path| {
@@ -171,7 +185,8 @@ fn walk(root: &Path, report: &mut Report) -> Vec<PathBuf> {
         }
     }
     report.tally.dependency_folders += skipped;
-    if !files.iter().any(|file| may_be_manifest(file) || is_named(file, &KUSTOMIZATION_FILES)) {
+    let is_input = |file: &PathBuf| may_be_manifest(file) || is_named(file, &KUSTOMIZATION_FILES);
+    if !files.iter().any(is_input) && boundary.refused_links().is_empty() {
         report.errors.push(anyhow!("{} holds no .yaml, .yml or .json file", root.display()));
     }
     files
@@ -185,12 +200,12 @@ struct Layer {
 }
 
 impl Layer {
-    fn new(file: &Path, settings: &Value) -> Self {
+    fn new(file: &Path, settings: &Value, boundary: &Boundary) -> Self {
         let folder = folder_of(file);
         let listed = INCLUDING_FIELDS.iter().filter_map(|field| settings[field].as_array());
         let bases = listed.flatten().filter_map(Value::as_str).filter_map(|base| {
             let files = KUSTOMIZATION_FILES.iter().map(|name| tidy(&folder.join(base).join(name)));
-            files.into_iter().find(|file| file.is_file())
+            files.into_iter().find(|file| boundary.admits_file(file))
         });
         // Files are named under a dozen fields, and patches must come before what they patch.
         let (mut members, mut open) = (Vec::new(), Vec::new());
@@ -201,7 +216,7 @@ impl Layer {
             match value {
                 Value::String(text) => {
                     let path = tidy(&folder.join(text.rsplit('=').next().unwrap_or(text)));
-                    members.extend(path.is_file().then_some(path));
+                    members.extend(boundary.admits_file(&path).then_some(path));
                 }
                 Value::Array(items) => open.extend(items),
                 Value::Object(fields) => open.extend(fields.values()),
@@ -218,18 +233,24 @@ impl Layer {
 pub struct Layers(HashMap<PathBuf, Layer>);
 
 impl Layers {
-    fn read(&mut self, file: &Path) -> &Layer {
-        self.0.entry(identity(file)).or_insert_with(|| Layer::new(file, &first_document(file)))
+    fn read(&mut self, file: &Path, boundary: &Boundary) -> &Layer {
+        let read = || Layer::new(file, &first_document(file), boundary);
+        self.0.entry(identity(file)).or_insert_with(read)
     }
 
     /// The kustomizations that one with these settings is made of, itself first, and the files
     /// that they name.
-    pub fn reach(&mut self, file: &Path, settings: &Value) -> (Vec<PathBuf>, Vec<PathBuf>) {
-        let Layer { bases: mut open, mut members, .. } = Layer::new(file, settings);
+    pub fn reach(
+        &mut self,
+        file: &Path,
+        settings: &Value,
+        boundary: &Boundary,
+    ) -> (Vec<PathBuf>, Vec<PathBuf>) {
+        let Layer { bases: mut open, mut members, .. } = Layer::new(file, settings, boundary);
         let (mut layers, mut seen) = (vec![file.to_owned()], HashSet::from([identity(file)]));
         while let Some(base) = open.pop() {
             if seen.insert(identity(&base)) {
-                let layer = self.read(&base);
+                let layer = self.read(&base, boundary);
                 members.extend(layer.members.iter().cloned());
                 open.extend(layer.bases.iter().cloned());
                 layers.push(base);
@@ -240,11 +261,15 @@ impl Layers {
 }
 
 /// Adds those that no other includes. Returns the identities of all their files.
-fn add_kustomizations(mut files: Vec<&PathBuf>, layout: &mut Layout) -> HashSet<PathBuf> {
+fn add_kustomizations(
+    mut files: Vec<&PathBuf>,
+    boundary: &Boundary,
+    layout: &mut Layout,
+) -> HashSet<PathBuf> {
     let (mut included, mut unread) =
         (HashSet::new(), files.iter().map(|&file| file.clone()).collect::<Vec<_>>());
     while let Some(file) = unread.pop() {
-        let bases = layout.layers.read(&file).bases.iter();
+        let bases = layout.layers.read(&file, boundary).bases.iter();
         unread.extend(bases.filter(|base| included.insert(identity(base))).cloned());
     }
     // Those that include each other come last, and one of them is then built and fails.
@@ -255,9 +280,9 @@ fn add_kustomizations(mut files: Vec<&PathBuf>, layout: &mut Layout) -> HashSet<
         if taken.contains(&identity(file)) {
             continue;
         }
-        let (layers, sources) = layout.layers.reach(file, &first_document(file));
+        let (layers, sources) = layout.layers.reach(file, &first_document(file), boundary);
         taken.extend(layers.iter().map(|layer| identity(layer)));
-        let recipe = if layout.layers.read(file).is_component {
+        let recipe = if layout.layers.read(file, boundary).is_component {
             Recipe::Component
         } else {
             Recipe::Kustomization { edited: None, loads_from_anywhere: false }
@@ -275,13 +300,13 @@ fn chart_around<'a>(file: &'a Path, charts: &HashSet<&Path>) -> Option<&'a Path>
     parts.filter_map(Path::parent).filter(|folder| charts.contains(folder)).last()
 }
 
-pub fn find(paths: &[PathBuf], report: &mut Report) -> Layout {
+pub fn find(paths: &[PathBuf], boundary: &Boundary, report: &mut Report) -> Layout {
     let (mut files, mut named, mut seen) = (Vec::new(), HashSet::new(), HashSet::new());
-    for path in paths {
+    for path in paths.iter().filter(|path| boundary.admits(path)) {
         let found = if path.is_dir() {
-            walk(path, report)
+            walk(path, boundary, report)
         } else if is_named(path, &[CHART_FILE]) && path.is_file() {
-            walk(folder_of(path), report)
+            walk(folder_of(path), boundary, report)
         } else {
             named.insert(tidy(path));
             vec![tidy(path)]
@@ -296,7 +321,7 @@ pub fn find(paths: &[PathBuf], report: &mut Report) -> Layout {
 
     let mut layout = Layout::default();
     let layers = outside.iter().copied().filter(|file| is_kustomization(file)).collect();
-    let taken = add_kustomizations(layers, &mut layout);
+    let taken = add_kustomizations(layers, boundary, &mut layout);
     for file in outside.into_iter().filter(|file| !taken.contains(&identity(file))) {
         if is_values(file) && file.parent().is_some_and(|folder| charts.contains(folder)) {
             continue;
@@ -306,7 +331,7 @@ pub fn find(paths: &[PathBuf], report: &mut Report) -> Layout {
         } else if first_document(file)["type"] != "library" {
             layout.renderables.push(Renderable {
                 file: file.clone(),
-                sources: files_of_chart(folder_of(file)),
+                sources: files_of_chart(folder_of(file), boundary),
                 recipe: Recipe::Chart(Release::default()),
             });
         }

@@ -1,5 +1,6 @@
 //! Checks files and folders as they are in a repository.
 
+mod boundary;
 mod checkout;
 mod layout;
 pub mod plain;
@@ -18,6 +19,7 @@ use std::path::{Path, PathBuf};
 use anyhow::anyhow;
 use jiff::Timestamp;
 
+use self::boundary::Boundary;
 pub use self::sandbox::Rendering;
 use self::survey::Survey;
 use self::units::Assembly;
@@ -40,16 +42,19 @@ pub struct Repository<'a> {
 impl Repository<'_> {
     pub async fn check(&self) -> Report {
         let mut report = Report::default();
-        let layout = layout::find(self.paths, &mut report);
+        let boundary = Boundary::around(self.paths);
+        let layout = layout::find(self.paths, &boundary, &mut report);
         let values = layout.plain.iter().map(|file| &file.path);
         let mut values: Vec<_> = values.filter(|path| layout::is_values(path)).cloned().collect();
-        let found = Survey::take(self, layout, &mut report).await;
+        let found = Survey::take(self, &boundary, layout, &mut report).await;
         values.retain(|path| !found.taken.contains(&layout::identity(path)));
         let has_found_nothing = found.units.is_empty() && report.tally.releases == 0;
 
         let paths = self.paths.iter().map(|path| shell_word(&path.to_string_lossy()));
         let arguments = format!("-f {}", paths.collect::<Vec<_>>().join(" "));
-        let Assembly { units, texts, unread } = Assembly::of(found, &arguments, &mut report);
+        let Assembly { units, texts, unread } =
+            Assembly::of(found, &boundary, &arguments, &mut report);
+        unchecked::note_links(&boundary, &mut report);
         if has_found_nothing
             && units.is_empty()
             && report.errors.is_empty()

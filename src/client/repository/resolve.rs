@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use serde_json::{Map, Value};
 use walkdir::WalkDir;
 
+use super::boundary::Boundary;
 use super::checkout::{Absence, Checkout, Located};
 use super::layout::{self, CHART_FILE, Layers, Recipe, Renderable, identity, tidy};
 use super::signs;
@@ -41,14 +42,15 @@ impl From<Renderable> for Resolved {
     }
 }
 
-pub struct Resolver {
-    pub checkout: Checkout,
+pub struct Resolver<'a> {
+    pub checkout: Checkout<'a>,
     pub layers: Layers,
 }
 
-impl Resolver {
+impl Resolver<'_> {
     /// `file` holds the description.
     pub fn resolve(&mut self, file: &Path, source: &Source) -> Result<Resolved, Absence> {
+        let boundary = self.checkout.boundary;
         let place = self.checkout.locate(file, &source.home, &source.path)?;
         if !place.path.is_dir() {
             // A packaged chart.
@@ -62,10 +64,10 @@ impl Resolver {
             gaps: source.gaps.clone(),
         };
         let chart = tidy(&place.path.join(CHART_FILE));
-        if source.tool != Tool::FluxKustomize && chart.is_file() {
+        if source.tool != Tool::FluxKustomize && boundary.admits_file(&chart) {
             let mut resolved = resolved(Input::Files(Vec::new()), vec![chart.clone()]);
             let recipe = self.release(file, source, &mut resolved);
-            let sources = layout::files_of_chart(&place.path);
+            let sources = layout::files_of_chart(&place.path, boundary);
             let input = Input::Renderable(Renderable { file: chart, sources, recipe });
             return Ok(Resolved { input, ..resolved });
         }
@@ -74,11 +76,11 @@ impl Resolver {
         }
 
         let (own, is_flux) =
-            (layout::kustomization_in(&place.path), source.tool == Tool::FluxKustomize);
+            (layout::kustomization_in(&place.path, boundary), source.tool == Tool::FluxKustomize);
         let mut settings = if let Some(own) = &own {
             layout::first_document(own).as_object().cloned().unwrap_or_default()
         } else {
-            let listed = list(&place.path, &source.listing, is_flux);
+            let listed = list(&place.path, &source.listing, is_flux, boundary);
             let is_edited = source.edits.keys().any(|field| field != "namespace");
             if !is_flux || !(is_edited || listed.iter().any(|one| one.is_dir())) {
                 let mut resolved = resolved(Input::Files(listed.clone()), listed);
@@ -93,9 +95,9 @@ impl Resolver {
         let is_as_it_is = own.is_some() && (source.edits.is_empty() || settings.is_empty());
         edit(&mut settings, source, &place);
         let file = own.unwrap_or_else(|| tidy(&place.path.join("kustomization.yaml")));
-        let (mut takes, sources) = self.layers.reach(&file, &settings.clone().into());
+        let (mut takes, sources) = self.layers.reach(&file, &settings.clone().into(), boundary);
         takes.extend(sources.iter().cloned());
-        // kustomize is told to load files from anywhere, as Flux does within the repository.
+        // The user may have named several repositories, and a deploy tool sees only one.
         if takes.iter().any(|one| one.exists() && !identity(one).starts_with(&place.root)) {
             return Err(Absence::Missing);
         }
@@ -143,7 +145,12 @@ fn plain_values(path: &Path) -> Option<String> {
 }
 
 /// The manifests in a folder. Flux takes a folder in it that has a kustomization as a whole.
-fn list(folder: &Path, listing: &Listing, takes_kustomizations: bool) -> Vec<PathBuf> {
+fn list(
+    folder: &Path,
+    listing: &Listing,
+    takes_kustomizations: bool,
+    boundary: &Boundary,
+) -> Vec<PathBuf> {
     let walk = WalkDir::new(folder).min_depth(1).sort_by_file_name();
     let mut entries = walk.max_depth(if listing.recurses { usize::MAX } else { 1 }).into_iter();
     let mut listed = Vec::new();
@@ -151,13 +158,14 @@ fn list(folder: &Path, listing: &Listing, takes_kustomizations: bool) -> Vec<Pat
         let Ok(entry) = entry else { continue };
         let path = entry.path();
         if entry.file_type().is_dir() {
-            let is_taken = takes_kustomizations && layout::kustomization_in(path).is_some();
+            let is_taken =
+                takes_kustomizations && layout::kustomization_in(path, boundary).is_some();
             listed.extend(is_taken.then(|| tidy(path)));
             if is_taken || entry.file_name() == ".git" || path.join(CHART_FILE).exists() {
                 entries.skip_current_dir();
             }
         } else if may_be_manifest(path)
-            && path.is_file()
+            && boundary.admits_file(path)
             && listing.takes(&path.strip_prefix(folder).unwrap_or(path).to_string_lossy())
         {
             listed.push(tidy(path));

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use anyhow::{Result, anyhow};
 use futures::{StreamExt, stream};
 
+use super::boundary::Boundary;
 use super::checkout::{Absence, Checkout};
 use super::layout::{Layout, Recipe, Renderable, identity};
 use super::plain::{self, Content};
@@ -56,7 +57,7 @@ pub struct Plain {
 pub struct Survey<'a> {
     repository: &'a Repository<'a>,
     report: &'a mut Report,
-    resolver: Resolver,
+    resolver: Resolver<'a>,
     sandbox: OnceCell<Result<Sandbox>>,
     /// By a hash of its title and all that it renders, the place of each described unit.
     known: HashMap<u64, usize>,
@@ -117,6 +118,7 @@ fn texts(files: &[PathBuf]) -> impl Iterator<Item = TextFile> {
 impl<'a> Survey<'a> {
     pub async fn take(
         repository: &'a Repository<'a>,
+        boundary: &'a Boundary,
         layout: Layout,
         report: &'a mut Report,
     ) -> Found {
@@ -124,7 +126,7 @@ impl<'a> Survey<'a> {
         let mut survey = Self {
             repository,
             report,
-            resolver: Resolver { checkout: Checkout::new(repository.paths), layers },
+            resolver: Resolver { checkout: Checkout::new(repository.paths, boundary), layers },
             sandbox: OnceCell::new(),
             known: HashMap::new(),
             hasher: RandomState::new(),
@@ -281,12 +283,13 @@ impl<'a> Survey<'a> {
     /// Renders or reads each unit from this place on.
     async fn render(&mut self, first: usize) {
         let (Repository { rendering, namespace, .. }, sandbox) = (self.repository, &self.sandbox);
+        let boundary = self.resolver.checkout.boundary;
         let render = async |part: &mut Part| {
             let Input::Renderable(renderable) = &part.resolved.input else { return };
             part.outcome = match rendering.map(|how| sandbox.get_or_init(|| Sandbox::new(how))) {
-                Some(Ok(sandbox)) => {
-                    render::render(sandbox, renderable, *namespace).await.map(|one| vec![one])
-                }
+                Some(Ok(sandbox)) => render::render(sandbox, boundary, renderable, *namespace)
+                    .await
+                    .map(|one| vec![one]),
                 Some(Err(error)) => Err(anyhow!("{error:#}")),
                 None => Err(RenderingOff.into()),
             };

@@ -1,23 +1,27 @@
 //! Says what was not checked, where an autoscaler may be at stake.
 
+use std::collections::HashSet;
 use std::path::Path;
 
-use super::layout::{Recipe, Renderable, first_document, json_of, tidy};
-use super::render::{NeedsRemote, Rendered};
+use super::boundary::{Boundary, Outside, checkout_around};
+use super::layout::{Recipe, Renderable, first_document, identity, json_of, tidy};
+use super::render::{LACKS_DEPENDENCY, NeedsRemote, Rendered};
 use super::sandbox::Stopped;
 use super::signs;
 use crate::api;
-use crate::client::manifests::TextFile;
+use crate::client::manifests::{TextFile, may_be_manifest};
 use crate::diagnosis::Severity::{Info, Warning};
 use crate::diagnosis::manifests::descriptions::{Description, Source};
 use crate::diagnosis::manifests::is_autoscaler;
 use crate::diagnosis::report::Report;
 use crate::diagnosis::{Code, Finding, Severity};
 use crate::model::document::Origin;
-use crate::text::shell_word;
+use crate::text::{self, shell_word};
 
 const BY_ITS_OWN_TOOL: &str =
     "# render it with its own tool, and pipe that into hpa-guard doctor -f -";
+const BRING_IT_IN: &str =
+    "# move it into the repository; or, if you trust it, give -f its folder too";
 
 #[derive(Debug, thiserror::Error)]
 #[error("it is not rendered, because of --no-render")]
@@ -43,11 +47,25 @@ pub fn too_far(description: &Description, depth: usize, units: usize) -> Finding
     finding(Warning, &description.title, &description.origin, &message, fix)
 }
 
+/// Reports each link that was not followed, unless it has already stopped a unit.
+pub fn note_links(boundary: &Boundary, report: &mut Report) {
+    let said: HashSet<_> = report.findings.iter().map(|one| one.message.clone()).collect();
+    for link in boundary.refused_links() {
+        // Build tools leave links to their output, which hide no manifest.
+        let severity = if may_be_manifest(&link) { Warning } else { Info };
+        let (origin, message) = (Origin::of_file(&link), Outside::Link(link).to_string());
+        if !said.contains(&*text::plain(&message)) {
+            report.findings.push(finding(severity, &origin.file, &origin, &message, BRING_IT_IN));
+        }
+    }
+}
+
 /// One kustomization or chart of a unit.
 pub struct Subject<'a> {
     pub unit: &'a Description,
     pub is_described: bool,
     pub renderable: &'a Renderable,
+    pub boundary: &'a Boundary,
     /// `-f` and the paths that the user gave.
     pub arguments: &'a str,
 }
@@ -65,7 +83,11 @@ impl Subject<'_> {
     }
 
     fn again(&self) -> String {
-        if self.is_described {
+        // In no checkout, a folder that is named alone could not reach its bases.
+        let folder = identity(self.renderable.folder());
+        let is_whole = checkout_around(&folder).is_some()
+            || self.renderable.sources.iter().all(|file| identity(file).starts_with(&folder));
+        if self.is_described || !is_whole {
             return format!("hpa-guard doctor {}", self.arguments);
         }
         format!("hpa-guard doctor -f {}", self.folder())
@@ -91,8 +113,9 @@ impl Subject<'_> {
             let charts = first_document(file)["helmCharts"].as_array().cloned().unwrap_or_default();
             return self.has_autoscaler() || charts.iter().any(signs::switches_autoscaler_on);
         };
-        let own = first_document(&tidy(&file.with_file_name("values.yaml")));
-        let mut values = release.values.iter().map(|text| json_of("", text)).chain([own]);
+        let own = tidy(&file.with_file_name("values.yaml"));
+        let own = self.boundary.admits_file(&own).then(|| first_document(&own));
+        let mut values = release.values.iter().map(|text| json_of("", text)).chain(own);
         sources.iter().any(|path| signs::is_autoscaler_template(path))
             || values.any(|values| signs::switches_autoscaler_on(&values))
             || self.has_autoscaler()
@@ -131,6 +154,8 @@ impl Subject<'_> {
             // What is remote may have an autoscaler, but nothing here says so.
             let fix = format!("{} --allow-remote # only if you trust the repository", self.again());
             self.finding(if is_at_stake { Warning } else { Info }, &message, &fix)
+        } else if error.is::<Outside>() {
+            self.finding(Warning, &message, BRING_IT_IN)
         } else if error.is::<Stopped>() {
             self.finding(Warning, &message, "# look for a loop, or raise --render-timeout")
         } else if !is_at_stake {
@@ -150,7 +175,7 @@ impl Subject<'_> {
     }
 
     fn cure(&self, complaint: &str) -> String {
-        if complaint.contains("missing in charts/ directory") {
+        if complaint.contains(LACKS_DEPENDENCY) {
             // With a lock file, `build` knows only the chart repositories that the user has added.
             let is_locked = self.renderable.file.with_file_name("Chart.lock").exists();
             let verb = if is_locked { "update" } else { "build" };

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::path::Path;
 
+use super::boundary::Boundary;
 use super::layout::identity;
 use super::plain::Content;
 use super::resolve::Input;
@@ -22,7 +23,7 @@ pub struct Assembly {
 }
 
 impl Assembly {
-    pub fn of(mut found: Found, arguments: &str, report: &mut Report) -> Self {
+    pub fn of(mut found: Found, boundary: &Boundary, arguments: &str, report: &mut Report) -> Self {
         tell_apart(&mut found.units);
         let Found { units: all, plain, taken, followed, unread } = found;
         let is_whole = |unit: &Unit| unit.parts.iter().all(|part| part.outcome.is_ok());
@@ -33,7 +34,7 @@ impl Assembly {
         for unit in all {
             let own = identity(Path::new(&*unit.description.origin.file));
             if unit.is_described || !taken.contains(&own) {
-                assembly.add(unit, arguments, report);
+                assembly.add(unit, boundary, arguments, report);
             } else {
                 // It was rendered only to find the description that deploys it. Places must hold.
                 assembly.units.push(DeployUnit::default());
@@ -66,7 +67,7 @@ impl Assembly {
         assembly
     }
 
-    fn add(&mut self, unit: Unit, arguments: &str, report: &mut Report) {
+    fn add(&mut self, unit: Unit, boundary: &Boundary, arguments: &str, report: &mut Report) {
         let Unit { description, is_described, parent, has_remote_part, parts } = unit;
         let (mut documents, mut is_whole) = (Vec::new(), !has_remote_part);
         report.tally.releases += usize::from(has_remote_part);
@@ -78,8 +79,13 @@ impl Assembly {
                 }
                 continue;
             };
-            let subject =
-                Subject { unit: &description, is_described, renderable: &renderable, arguments };
+            let subject = Subject {
+                unit: &description,
+                is_described,
+                renderable: &renderable,
+                boundary,
+                arguments,
+            };
             match outcome.map(|outputs| outputs.into_iter().next()) {
                 Ok(None) => {}
                 Ok(Some(output)) => {

@@ -2,11 +2,16 @@
 
 use std::ffi::OsString;
 use std::fs;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
+use walkdir::WalkDir;
 
 use super::{Guess, Rendered, kustomize};
-use crate::client::repository::layout::{Release, Renderable, first_document};
+use crate::client::repository::boundary::{Boundary, GIT_FOLDER};
+use crate::client::repository::layout::{
+    CHART_FILE, Release, Renderable, charts_beside, first_document,
+};
 use crate::client::repository::sandbox::Sandbox;
 use crate::diagnosis::manifests::release_names::{self, is_release_name};
 
@@ -21,17 +26,66 @@ const FLAGS: [&str; 5] = [
 ];
 /// Of other versions, and of other names. Each is one more run of Helm.
 const MAX_TRIES: usize = 6;
+/// Helm's words for a dependency that has not been built.
+pub const LACKS_DEPENDENCY: &str = "missing in charts/ directory";
+
+/// Helm loads every file in a chart's folder, through any link, and a template can print it. So
+/// each link must stay in the repository, and a chart that holds git's folder is copied without.
+fn confine(chart: &Path, boundary: &Boundary, copy: &Path) -> Result<PathBuf> {
+    let (mut files, mut holds_git) = (Vec::new(), false);
+    let mut entries = WalkDir::new(chart).follow_links(true).sort_by_file_name().into_iter();
+    while let Some(entry) = entries.next() {
+        let Ok(entry) = entry.as_ref() else {
+            // Helm says what is wrong with a link that stays inside and leads nowhere.
+            entry
+                .err()
+                .as_ref()
+                .and_then(|it| it.path())
+                .map_or(Ok(()), |it| boundary.check(it))?;
+            continue;
+        };
+        if entry.file_name() == GIT_FOLDER {
+            holds_git |= entry.path_is_symlink() || entry.file_type().is_dir();
+            if entry.file_type().is_dir() {
+                entries.skip_current_dir();
+            }
+            continue;
+        }
+        if entry.path_is_symlink() {
+            boundary.check(entry.path())?;
+        }
+        files.extend(entry.file_type().is_file().then(|| entry.path().to_owned()));
+    }
+    if !holds_git {
+        // An absolute path is never taken for a flag, an address, or a chart in a repository.
+        return Ok(std::path::absolute(chart)?);
+    }
+    for file in files {
+        let place = copy.join(file.strip_prefix(chart)?);
+        fs::create_dir_all(place.parent().unwrap_or(copy))?;
+        fs::copy(file, place)?;
+    }
+    Ok(copy.to_owned())
+}
 
 pub async fn render(
     sandbox: &Sandbox,
+    boundary: &Boundary,
     unit: &Renderable,
     release: &Release,
     namespace: Option<&str>,
 ) -> Result<Rendered> {
     let given = Some(&*release.namespace).filter(|own| !own.is_empty()).or(namespace);
     let namespace = given.unwrap_or("default");
+    let copy = sandbox.scratch()?;
+    let folder = confine(unit.folder(), boundary, copy.path())?;
     let render = async |name: &str, namespace: &str| {
-        let mut output = template(sandbox, unit, release, name, namespace).await?;
+        let output = template(sandbox, &folder, release, name, namespace).await;
+        if output.as_ref().is_err_and(|error| error.to_string().contains(LACKS_DEPENDENCY)) {
+            // Otherwise the advice would be to have Helm copy it in.
+            charts_beside(unit.folder()).iter().try_for_each(|chart| boundary.check(chart))?;
+        }
+        let mut output = output?;
         if !release.patches.is_empty() {
             output = kustomize::patch(sandbox, &output, &release.patches).await?;
         }
@@ -66,13 +120,12 @@ pub async fn render(
 
 async fn template(
     sandbox: &Sandbox,
-    unit: &Renderable,
+    folder: &Path,
     release: &Release,
     name: &str,
     namespace: &str,
 ) -> Result<Vec<u8>> {
-    // An absolute path is never taken for a flag, an address, or a chart in a repository.
-    let mut arguments = vec![name.into(), std::path::absolute(unit.folder())?.into_os_string()];
+    let mut arguments = vec![name.into(), folder.as_os_str().to_owned()];
     arguments.extend(FLAGS.map(OsString::from));
     arguments.push(format!("--namespace={namespace}").into());
     if !sandbox.allows_remote() {
@@ -96,7 +149,7 @@ async fn template(
     };
     let outcome = run(KUBERNETES).await;
     if is_refused(&outcome) {
-        let chart = first_document(&unit.file);
+        let chart = first_document(&folder.join(CHART_FILE));
         for version in versions_near(chart["kubeVersion"].as_str().unwrap_or_default()) {
             let outcome = run(&version).await;
             if !is_refused(&outcome) {

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use serde_json::{Map, Value, json};
 
+use super::kustomize_paths;
+use crate::client::repository::boundary::{Boundary, Outside};
 use crate::client::repository::sandbox::Sandbox;
 
 const COMMANDS: [[&str; 2]; 2] = [["kustomize", "build"], ["kubectl", "kustomize"]];
@@ -28,17 +30,27 @@ const PATH_FIELDS: [&str; 13] = [
 
 pub async fn build(
     sandbox: &Sandbox,
+    boundary: &Boundary,
     folder: &Path,
     edited: Option<&Map<String, Value>>,
     loads_from_anywhere: bool,
 ) -> Result<Vec<u8>> {
     let Some(edited) = edited else {
+        kustomize_paths::check(boundary, folder, loads_from_anywhere)?;
         return run(sandbox, folder, loads_from_anywhere).await;
     };
     let (scratch, mut copy) = (sandbox.scratch()?, Value::from(edited.clone()));
     let way = way_between(&scratch.path().canonicalize()?, &folder.canonicalize()?);
     rebase(&mut copy, "", folder, &way);
     fs::write(scratch.path().join("kustomization.yaml"), copy.to_string())?;
+    kustomize_paths::check(&boundary.with(scratch.path()), scratch.path(), loads_from_anywhere)
+        .map_err(|mut error| {
+            // The message gives the path as the repository has it.
+            if let Some(Outside::Path(path)) = error.downcast_mut() {
+                *path = path.replace(&way.join("").display().to_string(), "");
+            }
+            error
+        })?;
     run(sandbox, scratch.path(), loads_from_anywhere).await
 }
 
