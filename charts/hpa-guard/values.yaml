@@ -79,8 +79,8 @@ ignoredNamespaces: []
 
 # For workload updates. With `Fail`, an update that changes a count fails while the guard is down.
 failurePolicy: Ignore
-# How long the API server waits for an answer.
-timeoutSeconds: 2
+# How long the API server waits for an answer. Above 1, a hung guard can make a write fail.
+timeoutSeconds: 1
 # Stop AKS from editing the webhook's namespace selector, which makes a Helm 4 upgrade conflict and
 # shows as drift. The chart then leaves out the namespaces that AKS manages by itself.
 disableAksEnforcer: true

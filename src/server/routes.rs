@@ -70,8 +70,8 @@ async fn mutate(State(app): State<Arc<App>>, body: Body) -> Response {
             let (status, cause, message) = rejection.describe();
             app.metrics.rejected.with_label_values(&[cause]).inc();
             debug!(cause, error = message, "rejected a request");
-            // The API server repeats a call only if it is told when.
-            let retry = matches!(rejection, Rejection::Overloaded).then_some([(RETRY_AFTER, "1")]);
+            // The API server repeats a call only if it is told when, and only within its timeout.
+            let retry = matches!(rejection, Rejection::Overloaded).then_some([(RETRY_AFTER, "0")]);
             (status, retry, format!("{message}\n")).into_response()
         }
     };

@@ -3,6 +3,7 @@
 //! `cargo test --test node -- IMAGE [PREVIOUS_IMAGE]` takes archives as `docker save` writes them.
 //! The upgrade starts from the released chart, on the previous image if there is one.
 
+mod hangs;
 mod isolation;
 mod node;
 mod pods;

@@ -1,6 +1,6 @@
 //! containerd, the kubelet, kube-proxy and the scheduler, on the lab's control plane.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::path::Path;
 
 use anyhow::{Context, Result};
@@ -82,6 +82,25 @@ impl Node {
     /// Runs containerd's client on the kubelet's containers and images.
     pub async fn ctr(&self, arguments: &str) -> Result<String> {
         Ok(self.lab.run("ctr".as_ref(), &format!("-n k8s.io {arguments}")).await?.ok()?.stdout)
+    }
+
+    /// Drops every packet between the node and this address.
+    pub async fn cut_off(&self, address: IpAddr) -> Result<()> {
+        let chain = |hook, side| {
+            let kind = format!("type filter hook {hook} priority 0");
+            format!("chain {hook} {{ {kind}; ip {side} {address} drop; }}")
+        };
+        let (from, to) = (chain("input", "saddr"), chain("postrouting", "daddr"));
+        self.nft(&format!("table ip cut {{ {from}; {to}; }}")).await
+    }
+
+    /// Ends every `cut_off`.
+    pub async fn reconnect(&self) -> Result<()> {
+        self.nft("delete table ip cut").await
+    }
+
+    async fn nft(&self, commands: &str) -> Result<()> {
+        self.lab.run("nft".as_ref(), &format!("'{commands}'")).await?.ok().map(drop)
     }
 
     /// Returns the chart's flags for the archive's image.

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::node::Node;
 
-const REPLICAS: usize = 2;
+pub const REPLICAS: usize = 2;
 
 pub struct Pod {
     pub name: String,
@@ -39,21 +39,39 @@ impl Pod {
 
     /// Waits until the rollout is over, every replica is ready and no other pod is left.
     pub async fn all_at_rest(node: &Node) -> Result<Vec<Self>> {
+        Self::at_rest(node, REPLICAS).await
+    }
+
+    pub async fn scale_to(node: &Node, replicas: usize) -> Result<Vec<Self>> {
+        let scale = format!("scale -n hpa-guard deploy/hpa-guard --replicas={replicas}");
+        node.lab.kubectl(&scale).await?.ok()?;
+        Self::at_rest(node, replicas).await
+    }
+
+    async fn at_rest(node: &Node, replicas: usize) -> Result<Vec<Self>> {
         let status = "rollout status -n hpa-guard deploy/hpa-guard --timeout=3m";
         node.lab.kubectl(status).await?.ok()?;
         let mut pods = Vec::new();
         eventually("the guard's pods are at rest", async || {
             let stored = node.lab.api.list("/api/v1/namespaces/hpa-guard/pods").await?;
             pods = stored.iter().map(Self::read).collect::<Result<_>>()?;
-            Ok(pods.len() == REPLICAS)
+            Ok(pods.len() == replicas)
         })
         .await?;
         Ok(pods)
     }
 
-    /// Signals the process behind the kubelet's back, and waits until it has been started again.
+    /// Signals the process behind the kubelet's back.
+    pub async fn signal(&self, node: &Node, signal: &str) -> Result<()> {
+        node.ctr(&format!("tasks kill --signal {signal} {}", self.container)).await.map(drop)
+    }
+
     pub async fn kill(&self, node: &Node, signal: &str) -> Result<()> {
-        node.ctr(&format!("tasks kill --signal {signal} {}", self.container)).await?;
+        self.signal(node, signal).await?;
+        self.wait_for_restart(node).await
+    }
+
+    pub async fn wait_for_restart(&self, node: &Node) -> Result<()> {
         let path = format!("/api/v1/namespaces/hpa-guard/pods/{}", self.name);
         let is_back =
             async || Ok(Self::read(&node.lab.api.get(&path).await?)?.restarts > self.restarts);
@@ -64,6 +82,13 @@ impl Pod {
         let tasks = node.ctr("tasks list").await?;
         let task = tasks.lines().find(|line| line.starts_with(&self.container));
         Ok(task.and_then(|task| task.split_whitespace().nth(1)).context("no task")?.parse()?)
+    }
+
+    /// How many are open to its port for reviews.
+    pub async fn connections(&self, node: &Node) -> Result<usize> {
+        let (pid, port) = (self.pid(node).await?, self.address.port());
+        let list = format!("--target {pid} --net ss -Htn state established sport = {port}");
+        Ok(node.lab.run("nsenter".as_ref(), &list).await?.ok()?.stdout.lines().count())
     }
 
     /// The container's memory limit as the kernel has it, and the most that it has used.

@@ -8,8 +8,9 @@ use lab::objects::{Edit, deployment, hpa, utilization};
 use lab::{BusyWriters, CHART, Counts, Helm, Lab, Load, RELEASED_CHART, eventually, flood};
 use serde_json::{Value, json};
 
+use crate::hangs::{self, Hang};
 use crate::node::Node;
-use crate::pods::Pod;
+use crate::pods::{Pod, REPLICAS};
 
 const COUNT: i64 = 3;
 
@@ -49,8 +50,15 @@ pub async fn run(node: &Node, image: &str, previous_image: &str) -> Result<()> {
     drop(writes);
 
     it_outlasts_a_flood_under_its_memory_limit(node).await?;
+    for (hang, victims) in [(Hang::Stopped, 1), (Hang::CutOff, 1), (Hang::CutOff, REPLICAS)] {
+        hangs::no_write_fails(node, &web, hang, victims).await?;
+    }
     helm(lab, "uninstall hpa-guard").await?;
-    upgrades_leave_no_gap(node, &web, image, previous_image).await
+    upgrades_leave_no_gap(node, &web, image, previous_image).await?;
+
+    // `--reuse-values` keeps an earlier release's timeout. The liveness probe then ends the wait.
+    helm(lab, &format!("upgrade hpa-guard '{CHART}' --set timeoutSeconds=2 {image}")).await?;
+    hangs::no_write_fails(node, &web, Hang::Stopped, REPLICAS).await
 }
 
 async fn helm(lab: &Lab, arguments: &str) -> Result<()> {

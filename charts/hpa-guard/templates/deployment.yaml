@@ -160,8 +160,12 @@ spec:
             httpGet:
               path: /healthz
               port: status
-            periodSeconds: 10
-            timeoutSeconds: 5
+            # Only its death closes the API server's connections to a hung process. It comes within
+            # 25 s, before a write that waits on them is given up at 34 s.
+            periodSeconds: 3
+            timeoutSeconds: 3
+            failureThreshold: 4
+            terminationGracePeriodSeconds: 10
           resources:
             {{- toYaml .Values.resources | nindent 12 }}
           securityContext:

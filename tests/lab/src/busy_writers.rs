@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use parking_lot::Mutex;
@@ -23,12 +23,14 @@ pub struct Tally {
     pub overwrote: usize,
     generations_at_one: BTreeSet<Option<i64>>,
     pub failures: Vec<String>,
+    pub slowest: Duration,
     held_in_a_row: usize,
 }
 
 impl Tally {
-    fn add(&mut self, reply: Result<Reply>) {
+    fn add(&mut self, reply: Result<Reply>, took: Duration) {
         self.writes += 1;
+        self.slowest = self.slowest.max(took);
         let held_before = std::mem::take(&mut self.held_in_a_row);
         match reply {
             Ok(reply) if reply.count() == 1 => {
@@ -61,8 +63,9 @@ impl BusyWriters {
             let (api, workload, tally) = (api.clone(), workload.clone(), Arc::clone(&busy.tally));
             busy.tasks.spawn(async move {
                 loop {
+                    let sent = Instant::now();
                     let reply = api.ask(&workload, "", 1).await.and_then(Reply::ok);
-                    tally.lock().add(reply);
+                    tally.lock().add(reply, sent.elapsed());
                     tokio::time::sleep(pause).await;
                 }
             });
@@ -74,11 +77,16 @@ impl BusyWriters {
         self.tally.lock().writes
     }
 
-    /// Ends a trial in which writes may pass, once none from that time can still be under way.
-    pub async fn take_once_held(&self) -> Result<Tally> {
+    /// Waits until no write from a time when they passed can still be under way.
+    pub async fn wait_until_held(&self) -> Result<()> {
         self.tally.lock().held_in_a_row = 0;
         let are_held = async || Ok(self.tally.lock().held_in_a_row > 2 * self.tasks.len());
-        eventually("writes are held again", are_held).await?;
+        eventually("writes are held again", are_held).await.map(drop)
+    }
+
+    /// Ends a trial in which writes may pass.
+    pub async fn take_once_held(&self) -> Result<Tally> {
+        self.wait_until_held().await?;
         Ok(std::mem::take(&mut *self.tally.lock()))
     }
 

@@ -39,8 +39,10 @@ impl Lab {
 
     pub async fn install_with(&self, helm: Helm, chart: &str, flags: &str) -> Result<Guard<'_>> {
         self.create_restricted_namespace().await?;
-        // A developer's machine often has something on 8080.
-        let upgrade = format!("upgrade --install {RELEASE} -n {RELEASE} --set statusPort=28080");
+        // A developer's machine often has something on 8080, and a debug build on a busy one may
+        // take more than the default second to answer.
+        let values = "statusPort=28080,timeoutSeconds=2";
+        let upgrade = format!("upgrade --install {RELEASE} -n {RELEASE} --set {values}");
         self.helm(helm, &format!("{upgrade} '{chart}' {flags}")).await?.ok()?;
         let guard = self.guard();
         guard.wait_for_rollout().await?;
