@@ -7,11 +7,11 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::admission::Guard;
-use crate::client::manifests::TextFile;
-use crate::client::repository::{plain, signs};
-use crate::diagnosis::manifests::descriptions::{self, ConfigMaps};
-use crate::diagnosis::manifests::{self, release_names, repeats, units};
-use crate::diagnosis::report::Report;
+use crate::cli::commands::doctor::report::Report;
+use crate::cli::commands::doctor::repository::manifests::descriptions::{self, ConfigMaps};
+use crate::cli::commands::doctor::repository::manifests::{self, release_names, repeats, units};
+use crate::cli::commands::doctor::repository::{plain, signs};
+use crate::cli::files::TextFile;
 use crate::index::Index;
 use crate::model::document::typed;
 use crate::model::{HpaObject, Overrides};

@@ -5,8 +5,6 @@ mod admission;
 mod api;
 mod audit;
 mod cli;
-mod client;
-mod diagnosis;
 mod follow_up;
 #[cfg(fuzzing)]
 pub mod fuzz;

@@ -1,19 +1,14 @@
-//! The command line: one file for each subcommand.
+//! The command line: the commands, and what they share.
 
-mod audit;
-mod choice;
-mod connection;
-mod doctor;
-mod explain;
-mod freeze;
-mod output;
+mod checks;
+mod cluster;
+pub(crate) mod commands;
+mod coverage;
+pub(crate) mod files;
+mod objects;
 mod policy;
-mod pull_request;
-mod repository;
-mod review;
-mod serve;
-mod status;
-mod table;
+mod terminal;
+mod writers;
 
 use std::io::{self, Write};
 use std::path::Path;
@@ -21,6 +16,10 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+
+use self::cluster::connection;
+use self::commands::{audit, doctor, explain, freeze, review, serve, status};
+use self::terminal::output;
 
 const PLUGIN: &str = "kubectl-hpa_guard";
 /// As for a usage error. 1 is kept for findings.

@@ -3,8 +3,8 @@
 use clap::builder::NonEmptyStringValueParser;
 use clap::{ArgAction, Args};
 
-use super::choice::one_of;
 use crate::admission::Guard;
+use crate::cli::terminal::choice::one_of;
 use crate::index::Index;
 use crate::model::{Kind, Mode, OwnerKind, ScaleWrites};
 use crate::policy::{FollowUpSettings, Settings};

@@ -7,11 +7,10 @@ use anyhow::{Context, Result};
 use crate::support::ROOT;
 
 /// Each may use only those before it.
-const LAYERS: [&str; 15] = [
+const LAYERS: [&str; 13] = [
     "text",
     "model",
     "policy",
-    "diagnosis",
     "api",
     "queue",
     "telemetry",
@@ -21,11 +20,10 @@ const LAYERS: [&str; 15] = [
     "follow_up",
     "tls",
     "server",
-    "client",
     "cli",
 ];
 /// So many of the first layers are plain functions of plain types.
-const PLAIN_LAYERS: usize = 4;
+const PLAIN_LAYERS: usize = 3;
 
 /// Each source file's layer, path and text.
 fn sources() -> Result<Vec<(usize, String, String)>> {

@@ -1,0 +1,39 @@
+//! The pieces that messages and fixes are made of.
+
+use serde_json::{Value, json};
+
+use crate::cli::objects::hpa::Hpa;
+use crate::text::{kubectl, shell_word};
+
+/// A message names this many of a list, and counts the rest.
+pub const NAMED: usize = 4;
+
+/// Starts another way to fix a finding. It is a comment, and its command follows a colon.
+pub const OR: &str = "  # or ";
+
+pub fn on_hpa(verb: &str, hpa: &Hpa) -> String {
+    kubectl(verb, hpa.namespace(), &hpa.object())
+}
+
+/// `verb` is `freeze` or `unfreeze`.
+pub fn on_freeze(verb: &str, hpa: &Hpa) -> String {
+    format!("hpa-guard {verb} -n {} {}", shell_word(hpa.namespace()), shell_word(&hpa.object()))
+}
+
+/// A change to the spec: a command for a live object, and the lines for a manifest.
+pub fn change_spec(hpa: &Hpa, spec: &Value) -> String {
+    if hpa.origin.is_some() {
+        return format!("spec: {spec}  # merge into {}", hpa.title());
+    }
+    let patch = shell_word(&json!({"spec": spec}).to_string());
+    format!("{} --type=merge -p {patch}", on_hpa("patch", hpa))
+}
+
+/// `a and b`, or `a and b and c and d and 9 more`
+pub fn listed(names: impl Iterator<Item = String>, total: usize) -> String {
+    let mut names: Vec<_> = names.take(NAMED).collect();
+    if total > names.len() {
+        names.push(format!("{} more", total - names.len()));
+    }
+    names.join(" and ")
+}

@@ -1,0 +1,101 @@
+//! What can be wrong with an autoscaler, its target, or several together: a file for each family.
+
+mod annotations;
+pub mod capacity;
+mod controller;
+mod finding;
+mod fixes;
+#[cfg(test)]
+pub mod fixtures;
+mod freezes;
+pub mod guard;
+pub mod holds;
+mod installation;
+mod inventory;
+pub mod leaving;
+mod ownership;
+mod requests;
+pub mod rivals;
+mod selectors;
+mod targets;
+#[cfg(test)]
+mod tests;
+mod zero;
+
+use jiff::Timestamp;
+
+pub use self::controller::api_object;
+pub use self::finding::{Code, Finding, Severity, sort};
+pub use self::inventory::{DefaultedRequests, Inventory, ScaledWorkload, TargetLookup};
+use self::selectors::SelectorIndex;
+use crate::cli::objects::pods::Pod;
+
+/// Each takes a kilobyte or two, and nobody reads this many.
+pub const MAX_FINDINGS: usize = 50_000;
+
+pub fn check(inventory: &Inventory, now: Timestamp) -> Vec<Finding> {
+    let selections = SelectorIndex::of(inventory);
+    let mut findings = selections.overlaps();
+    findings.extend(controller::silent_apis(inventory));
+    for (place, autoscaled) in inventory.autoscaled.iter().enumerate() {
+        let foreign = selections.foreign_pods(place);
+        let found = check_one(inventory, autoscaled, selections.own_pods(place), foreign, now);
+        findings.extend(found.take(MAX_FINDINGS.saturating_sub(findings.len())));
+        if findings.len() >= MAX_FINDINGS {
+            findings.push(too_many());
+            break;
+        }
+    }
+    findings
+}
+
+pub fn too_many() -> Finding {
+    let message = format!("stopped after {MAX_FINDINGS} findings");
+    let fix = "# mend these, or check fewer objects at a time";
+    Finding::new(Code::NotChecked, Severity::Warning, "", "the rest", message, fix)
+}
+
+fn check_one<'a>(
+    inventory: &'a Inventory,
+    autoscaled: &'a ScaledWorkload,
+    pods: &'a [&'a Pod],
+    foreign: Option<Finding>,
+    now: Timestamp,
+) -> impl Iterator<Item = Finding> + 'a {
+    let is_live = autoscaled.first().origin.is_none();
+    let is_spoilt = foreign.as_ref().is_some_and(|foreign| foreign.severity == Severity::Error);
+    let mut of_workload: Vec<_> =
+        targets::duplicates(autoscaled).into_iter().chain(foreign).collect();
+    if let Some(workload) = autoscaled.workload() {
+        of_workload.extend(annotations::misplaced(autoscaled, workload));
+        if is_live {
+            let coverage = inventory.installation.coverage(&autoscaled.autoscalers);
+            let freeze = freezes::check(autoscaled, workload, &coverage, now);
+            of_workload.extend(freeze.findings);
+            of_workload.extend(ownership::apply_conflict(autoscaled, workload, &coverage));
+            of_workload.extend(guard::kind(autoscaled, workload, inventory, &coverage));
+            if !freeze.explains_count && !autoscaled.autoscalers.is_paused() {
+                of_workload.extend(zero::check(autoscaled, workload, inventory));
+                of_workload.extend(capacity::check(autoscaled, workload));
+            }
+        } else {
+            of_workload.extend(ownership::count_in_manifest(autoscaled, workload));
+        }
+    }
+
+    let of_each = autoscaled.scaling().flat_map(move |hpa| {
+        let mut findings: Vec<_> = targets::api_version(hpa).into_iter().collect();
+        findings.extend(targets::reference(hpa, &autoscaled.target));
+        findings.extend(capacity::missing_units(hpa));
+        if let Some(workload) = autoscaled.workload() {
+            let pods = if is_live { pods } else { &[] };
+            findings.extend(requests::check(hpa, workload, pods, inventory));
+        }
+        let is_explained = is_spoilt || findings.iter().any(|one| one.severity == Severity::Error);
+        if is_live {
+            findings.extend(controller::check(hpa, autoscaled, pods, inventory, is_explained));
+        }
+        findings
+    });
+    of_workload.into_iter().chain(annotations::unreadable(autoscaled)).chain(of_each)
+}

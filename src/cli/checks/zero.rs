@@ -1,0 +1,70 @@
+//! A workload at 0 that nothing will start.
+
+use serde_json::json;
+
+use super::Severity::Warning;
+use super::fixes::{change_spec, on_hpa};
+use super::inventory::ScaledWorkload;
+use super::{Code, Finding, Inventory};
+use crate::cli::objects::workload::Workload;
+
+pub fn check(
+    autoscaled: &ScaledWorkload,
+    workload: &Workload,
+    inventory: &Inventory,
+) -> Option<Finding> {
+    let (set, hpa) = (&autoscaled.autoscalers, autoscaled.first());
+    if workload.replicas != Some(0) || set.is_empty() || set.holds_zero() {
+        return None;
+    }
+    let (title, min) = (workload.title(), set.range().min);
+    let start = format!(
+        "{} --current-replicas=0 --replicas={}",
+        workload.reference.kubectl("scale"),
+        min.max(1)
+    );
+    let (message, fix) = match inventory.rollouts.as_ref().map(|all| all.get(&workload.reference)) {
+        Some(Some(rollout)) => (
+            format!(
+                "{title} is at 0 because {} runs its pods now, so this HPA scales nothing",
+                rollout.title()
+            ),
+            follow_rollout(autoscaled, rollout, inventory),
+        ),
+        known => {
+            let message = if min == 0 {
+                format!(
+                    "{title} is at 0 replicas, and its HPA is off: an HPA wakes a workload only \
+                     from a 0 that it set itself"
+                )
+            } else {
+                format!("{title} is at 0 replicas, which switches its HPA off")
+            };
+            let doubt = "# unless an Argo Rollout, which you may not list, runs its pods: ";
+            (message, [if known.is_some() { "" } else { doubt }, &start].concat())
+        }
+    };
+    Some(Finding::on(hpa, Code::ScaledToZero, Warning, message, fix))
+}
+
+fn follow_rollout(
+    autoscaled: &ScaledWorkload,
+    rollout: &Workload,
+    inventory: &Inventory,
+) -> String {
+    let hpa = autoscaled.first();
+    let mut workloads = inventory.autoscaled.iter().filter_map(ScaledWorkload::workload);
+    if workloads.any(|other| other.reference == rollout.reference) {
+        return format!(
+            "# the Rollout has its own HPA, so this one can go: {}",
+            on_hpa("delete", hpa)
+        );
+    }
+    let name = &rollout.reference.name;
+    let target = json!({"apiVersion": "argoproj.io/v1alpha1", "kind": "Rollout", "name": name});
+    let aim = change_spec(hpa, &json!({"scaleTargetRef": target}));
+    match rollout.replicas.filter(|&count| count > hpa.max()) {
+        Some(count) => format!("# if the Rollout may fall from {count} to {}: {aim}", hpa.max()),
+        None => format!("{aim}  # aims the HPA at the Rollout"),
+    }
+}

@@ -1,0 +1,12 @@
+//! Connects to a cluster, and reads it with the user's own credentials.
+
+pub mod autoscaled;
+pub mod autoscalers;
+pub mod connect;
+pub mod connection;
+pub mod guard;
+pub mod inventory;
+pub mod kinds;
+pub mod records;
+pub mod scale;
+pub mod survey;

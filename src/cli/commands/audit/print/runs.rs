@@ -1,0 +1,161 @@
+//! Runs of like attempts, in each format.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use jiff::Timestamp;
+
+use crate::cli::terminal::output::{self, Page, RowFormat as Format, csv_header};
+use crate::cli::terminal::table::{self, Cell, Column, Table};
+use crate::model::Run;
+use crate::model::ledger::Setting;
+use crate::text;
+
+const CSV_HEADER: &str = "firstSeen,lastSeen,namespace,kind,name,hpas,user,fieldManager,write,\
+                          live,asked,result,action,reason,mode,count,message";
+
+pub struct RunPrinter {
+    format: Format,
+    /// Whether more runs may follow those that are printed.
+    is_stream: bool,
+    page: Page,
+    table: Table,
+    /// Until it is printed.
+    csv_header: Option<Vec<String>>,
+}
+
+impl RunPrinter {
+    pub fn new(
+        format: Format,
+        options: table::Options,
+        spans_namespaces: bool,
+        is_stream: bool,
+    ) -> Self {
+        Self {
+            format,
+            is_stream,
+            page: format.shared().map_or_else(Page::new, output::Format::page),
+            table: Table::new(&columns(spans_namespaces), options),
+            csv_header: csv_header(CSV_HEADER, options),
+        }
+    }
+
+    /// Oldest first.
+    pub fn print(&mut self, mut runs: Vec<Run>) -> Result<()> {
+        runs.sort_by_cached_key(|Run { record, last_seen, .. }| {
+            (*last_seen, record.workload(), record.request_uid.clone(), record.action.as_str())
+        });
+        match (self.format, self.is_stream) {
+            (Format::Csv, _) => {
+                output::csv(self.csv_header.take().into_iter().chain(runs.iter().map(csv_row)))
+            }
+            (Format::Json, false) => output::Format::Json.print(&runs, |_| Ok(())),
+            (Format::Yaml, false) => output::Format::Yaml.print(&runs, |_| Ok(())),
+            (Format::Json, true) => runs
+                .iter()
+                .try_for_each(|run| Ok(writeln!(io::stdout(), "{}", text::json_line(run)?)?)),
+            (Format::Yaml, true) => runs
+                .iter()
+                .try_for_each(|run| Ok(write!(io::stdout(), "---\n{}", output::yaml(run)?)?)),
+            // A pipe gets lines that make sense alone, as grep leaves them.
+            (Format::Table, true) if self.page.width().is_none() => {
+                runs.iter().try_for_each(|run| self.page.line(sentence(run)))
+            }
+            (Format::Table | Format::Wide, _) => {
+                let now = Timestamp::now();
+                self.table.print(&mut self.page, runs.iter().map(|run| row(run, now)))
+            }
+        }
+    }
+}
+
+pub fn columns(spans_namespaces: bool) -> [Column; 11] {
+    let namespace = Column::name("NAMESPACE");
+    [
+        Column::new("LAST SEEN").or("AGE"),
+        if spans_namespaces { namespace } else { namespace.optional(0) },
+        Column::name("WORKLOAD"),
+        Column::name("USER"),
+        Column::name("MANAGER").optional(1),
+        Column::new("LIVE").optional(3),
+        Column::new("ASKED"),
+        Column::new("RESULT").optional(4),
+        Column::new("ACTION"),
+        Column::name("REASON").optional(2),
+        Column::new("COUNT"),
+    ]
+}
+
+pub fn row(run: &Run, now: Timestamp) -> Vec<Cell> {
+    let (record, [live, mut asked, mut result]) = (&run.record, numbers(run));
+    // A change of mode has no counts, and shows the new mode in their place.
+    if [Setting::Mode, Setting::Ignore].iter().any(|setting| setting.is_changed_by(record)) {
+        [asked, result] = [record.mode.as_str(); 2].map(String::from);
+    }
+    let short_kind = match record.kind.as_str() {
+        "Deployment" => "deploy",
+        "StatefulSet" => "sts",
+        "ReplicaSet" => "rs",
+        "ReplicationController" => "rc",
+        "Namespace" => "ns",
+        other => other,
+    };
+    let outcome = match record.outcome() {
+        "would-be-held" => Cell::either("would be held", "would hold"),
+        "would-be-refused" => Cell::either("would be refused", "would refuse"),
+        other => other.into(),
+    };
+    vec![
+        Cell::time(run.last_seen, now),
+        record.namespace.as_str().into(),
+        Cell::either(
+            text::object(&record.kind, &record.name),
+            text::object(short_kind, &record.name),
+        ),
+        Cell::user(&record.user),
+        record.field_manager.as_str().into(),
+        live.into(),
+        asked.into(),
+        result.into(),
+        outcome,
+        record.reason.as_str().into(),
+        run.count.to_string().into(),
+    ]
+}
+
+fn sentence(Run { record, count, last_seen, .. }: &Run) -> String {
+    let workload = text::object(&record.kind, &record.name);
+    format!(
+        "{last_seen:.0} {}/{workload} x{count} {}: {}",
+        record.namespace, record.user, record.message
+    )
+}
+
+fn numbers(Run { record, .. }: &Run) -> [String; 3] {
+    [record.live, record.asked, record.result]
+        .map(|count| count.map(|count| count.to_string()).unwrap_or_default())
+}
+
+fn csv_row(run: &Run) -> Vec<String> {
+    let (record, [live, asked, result]) = (&run.record, numbers(run));
+    let cells: [&str; 17] = [
+        &run.first_seen.to_string(),
+        &run.last_seen.to_string(),
+        &record.namespace,
+        &record.kind,
+        &record.name,
+        &record.hpas.join(" "),
+        &record.user,
+        &record.field_manager,
+        record.write.as_str(),
+        &live,
+        &asked,
+        &result,
+        record.action.as_str(),
+        &record.reason,
+        record.mode.as_str(),
+        &run.count.to_string(),
+        &record.message,
+    ];
+    cells.map(String::from).into()
+}

@@ -1,0 +1,133 @@
+//! Finds the root that a description's path starts from, if it is in this repository at all.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::boundary::Boundary;
+use super::layout::{folder_of, identity, tidy};
+use super::manifests::descriptions::Home;
+
+/// `flux bootstrap` gives this name to the repository that it is run on.
+const FLUX_OWN_SOURCE: &str = "flux-system";
+
+/// One of the paths that the user gave.
+struct Start {
+    identity: PathBuf,
+    /// What may be the repository's root, the likeliest first.
+    roots: Vec<PathBuf>,
+    /// The names of the repositories that git has as remotes.
+    remotes: Vec<String>,
+}
+
+pub struct Checkout<'a> {
+    pub boundary: &'a Boundary,
+    /// By the folder's identity.
+    starts: HashMap<PathBuf, Start>,
+    /// Of Flux's `GitRepository`s, by name.
+    pub addresses: HashMap<String, Vec<String>>,
+}
+
+/// A file or a folder, and the root that it lies in.
+pub struct Located {
+    pub root: PathBuf,
+    pub path: PathBuf,
+}
+
+pub enum Absence {
+    /// It is another repository's.
+    Remote,
+    /// Nothing says so, but it is not here.
+    Missing,
+}
+
+/// Without the owner, which a fork changes.
+fn repository_name(address: &str) -> String {
+    let address = address.trim().trim_end_matches('/').trim_end_matches(".git");
+    address.rsplit(['/', ':']).next().unwrap_or_default().to_ascii_lowercase()
+}
+
+impl Start {
+    fn new(folder: &Path) -> Self {
+        let identity = identity(folder);
+        let upwards = std::iter::successors(Some(folder.to_owned()), |one| Some(one.join("..")));
+        let mut upwards = upwards.take(identity.ancestors().count());
+        let git = upwards.find(|one| one.join(".git").exists()).map(|one| tidy(&one));
+        // git is never started, since a repository's own settings can make it run a command.
+        let settings = git.as_ref().and_then(|root| {
+            let file = root.join(".git/config");
+            file.is_file().then(|| fs::read_to_string(file).ok())?
+        });
+        let lines = settings.iter().flat_map(|text| text.lines());
+        let addresses = lines.filter_map(|line| line.trim().strip_prefix("url = "));
+        let is_below_here = git.is_none() && identity.starts_with(self::identity(Path::new(".")));
+        let roots = git.into_iter().chain([tidy(folder)]).chain(is_below_here.then(PathBuf::new));
+        Self { identity, roots: roots.collect(), remotes: addresses.map(repository_name).collect() }
+    }
+}
+
+impl<'a> Checkout<'a> {
+    pub fn new(paths: &[PathBuf], boundary: &'a Boundary) -> Self {
+        let mut starts = HashMap::new();
+        for path in paths.iter().filter(|path| boundary.admits(path) && path.exists()) {
+            let folder = if path.is_dir() { path } else { folder_of(path) };
+            starts.entry(identity(folder)).or_insert_with(|| Start::new(folder));
+        }
+        Self { boundary, starts, addresses: HashMap::new() }
+    }
+
+    /// Where `path` leads, for a description in `file`. It never leads out of the repository.
+    pub fn locate(&self, file: &Path, home: &Home, path: &str) -> Result<Located, Absence> {
+        let own = identity(folder_of(file));
+        let around = own.ancestors().filter_map(|folder| self.starts.get(folder)).last();
+        // A description may be in a folder that another has led to.
+        let start = around
+            .or_else(|| self.starts.values().min_by_key(|one| &one.identity))
+            .filter(|_| file.exists() && *home != Home::Remote)
+            .ok_or(Absence::Remote)?;
+        // The user may have given a folder of several repositories.
+        let below = folder_of(file).ancestors().take_while(|folder| {
+            let folder = identity(folder);
+            folder.starts_with(&start.identity) && folder != start.identity
+        });
+        let below: Vec<_> = below.map(Path::to_owned).collect();
+        let cloned = below.iter().filter(|folder| folder.join(".git").exists());
+        let mut roots = cloned.chain(&start.roots).chain(below.iter().rev());
+
+        let relative = if *home == Home::Beside { path } else { path.trim_start_matches('/') };
+        let found = roots.find_map(|root| {
+            let base = if *home == Home::Beside { folder_of(file) } else { root };
+            let (root, path) = (identity(&root.join(".")), tidy(&base.join(relative)));
+            let path = if path.as_os_str().is_empty() { ".".into() } else { path };
+            let is_within =
+                self.boundary.admits(&path) && path.canonicalize().ok()?.starts_with(&root);
+            is_within.then_some(Located { root, path })
+        });
+        // Any repository has a root, and many a `deploy`. A longer path is no accident.
+        let depth = tidy(Path::new(relative)).components().count();
+        match (found, self.is_own(start, home)) {
+            (Some(found), Some(true)) => Ok(found),
+            (Some(found), None) if depth > 0 || found.path.join("Chart.yaml").exists() => Ok(found),
+            (Some(found), _) if depth > 1 => Ok(found),
+            (Some(_), _) | (None, Some(false)) => Err(Absence::Remote),
+            // To helmfile, any other `a/b` is a chart in a chart repository.
+            (None, _) if *home == Home::Beside && !path.starts_with('.') => Err(Absence::Remote),
+            (None, _) => Err(Absence::Missing),
+        }
+    }
+
+    /// Nothing, if it cannot be told.
+    fn is_own(&self, start: &Start, home: &Home) -> Option<bool> {
+        let addresses = match home {
+            Home::Git(address) => std::slice::from_ref(address),
+            Home::GitRepository(name) => match self.addresses.get(name) {
+                Some(addresses) if name != FLUX_OWN_SOURCE => addresses,
+                _ => return Some(true),
+            },
+            Home::Beside => return Some(true),
+            Home::Artifact | Home::Remote => return Some(false),
+        };
+        let is_remote = |address: &String| start.remotes.contains(&repository_name(address));
+        (!start.remotes.is_empty()).then(|| addresses.iter().any(is_remote))
+    }
+}

@@ -1,0 +1,169 @@
+//! What stands between the metrics' proposal and the count: windows, rate policies, the range.
+
+use std::time::Duration;
+
+use humantime::format_duration;
+use jiff::Timestamp;
+
+use crate::cli::objects::hpa::{Direction, Hpa, RatePolicy, RateUnit, ScalingRules, SelectPolicy};
+
+const fn policy(unit: RateUnit, value: i32) -> RatePolicy {
+    RatePolicy { unit, value, period_seconds: 15 }
+}
+
+const DEFAULT_UP: [RatePolicy; 2] = [policy(RateUnit::Pods, 4), policy(RateUnit::Percent, 100)];
+const DEFAULT_DOWN: [RatePolicy; 1] = [policy(RateUnit::Percent, 100)];
+
+pub struct Constraints<'a> {
+    pub hpa: &'a Hpa,
+    pub current: i32,
+    /// The controller's flag.
+    pub downscale_window: Duration,
+    pub now: Timestamp,
+    /// Why the proposal is not to be trusted, so that widening the range is no advice.
+    pub doubt: Option<String>,
+}
+
+impl Constraints<'_> {
+    /// The count that the controller writes next. Each limit that bears on it adds a step, but for
+    /// a disabled direction, whose cause may lie in a ScaledObject.
+    pub fn apply(&self, proposal: i32, steps: &mut Vec<String>) -> i32 {
+        let (hpa, current) = (self.hpa, self.current);
+        if hpa.has_disabled(Direction::of(current, proposal)) {
+            return current;
+        }
+        let mut count = self.stabilize(proposal, steps);
+        let advice = |usual: &str| match &self.doubt {
+            Some(doubt) => format!("changing it may not help, since {doubt}"),
+            None => usual.to_owned(),
+        };
+        // KEDA undoes a change to its HPA.
+        let [min_field, max_field] = if hpa.autoscaler.keda {
+            ["The ScaledObject's minReplicaCount", "The ScaledObject's maxReplicaCount"]
+        } else {
+            ["minReplicas", "maxReplicas"]
+        };
+        if count > hpa.max() {
+            let advice = advice("raise it to get more");
+            steps.push(format!("{max_field} caps that at {}; {advice}.", hpa.max()));
+            count = hpa.max();
+        } else if count < hpa.min() {
+            steps.push(match (hpa.min(), hpa.autoscaler.keda) {
+                (1, true) => "KEDA's HPA stops at 1. If the ScaledObject's minReplicaCount is 0, \
+                              KEDA itself goes to 0 once no trigger has been active for its \
+                              cooldownPeriod."
+                    .to_owned(),
+                (min, _) => {
+                    format!("{min_field} holds that at {min}; {}.", advice("lower it to get fewer"))
+                }
+            });
+            count = hpa.min();
+        }
+        if let Some((limit, why)) = self.rate_limit(count > current)
+            && (count - current).abs() > (limit - current).abs()
+        {
+            steps.push(why);
+            count = limit;
+        }
+        count
+    }
+
+    fn rules(&self, up: bool) -> Option<&ScalingRules> {
+        self.hpa
+            .spec
+            .behavior
+            .as_ref()
+            .map(|behavior| if up { &behavior.scale_up } else { &behavior.scale_down })
+    }
+
+    /// Only the controller has the earlier proposals, so this goes by what its status reports.
+    fn stabilize(&self, proposal: i32, steps: &mut Vec<String>) -> i32 {
+        let (current, status) = (self.current, &self.hpa.status);
+        let up = proposal > current;
+        let default = if up { Duration::ZERO } else { self.downscale_window };
+        let window = self
+            .rules(up)
+            .and_then(|rules| rules.stabilization_window_seconds)
+            .map_or(default, Duration::from_secs);
+        if proposal == current || window.is_zero() {
+            return proposal;
+        }
+        let (reason, direction, extreme) = if up {
+            ("ScaleUpStabilized", "up", "lowest")
+        } else {
+            ("ScaleDownStabilized", "down", "highest")
+        };
+        let rule = format!(
+            "The controller scales {direction} only to the {extreme} count that was asked for in \
+             the last {}",
+            format_duration(window)
+        );
+        if !self.hpa.reports(reason) {
+            steps.push(format!("{rule}. It does not report waiting for that now."));
+            return proposal;
+        }
+        let held =
+            if status.current_replicas == current { status.desired_replicas } else { current };
+        let held = held.clamp(proposal.min(current), proposal.max(current));
+        steps.push(format!("{rule}, so it is waiting at {held}."));
+        held
+    }
+
+    fn rate_limit(&self, up: bool) -> Option<(i32, String)> {
+        let current = self.current;
+        let Some(rules) = self.rules(up) else {
+            let limit = current.saturating_mul(2).max(4);
+            let why = format!(
+                "Without spec.behavior, one step may double the count or go to 4, so this one ends \
+                 at {limit}."
+            );
+            return up.then_some((limit, why));
+        };
+        let section = if up { Direction::Up } else { Direction::Down }.section();
+        let defaults = if up { &DEFAULT_UP[..] } else { &DEFAULT_DOWN };
+        let policies = if rules.policies.is_empty() { defaults } else { &rules.policies };
+
+        let status = &self.hpa.status;
+        let since_scaling =
+            status.last_scale_time.map(|scaled| self.now.duration_since(scaled).as_secs());
+        let is_period_open = policies
+            .iter()
+            .any(|policy| since_scaling.is_some_and(|seconds| seconds < policy.period_seconds));
+        if is_period_open
+            && self.hpa.reports(if up { "ScaleUpLimit" } else { "ScaleDownLimit" })
+            && status.desired_replicas == current
+        {
+            return Some((
+                current,
+                format!("The controller reports that {section} allows no more in this period."),
+            ));
+        }
+
+        let reaches = policies.iter().map(|policy| (reach(*policy, current, up), policy));
+        let change = |(limit, _): &(i32, &RatePolicy)| (limit - current).abs();
+        let (limit, policy) = if rules.select_policy == SelectPolicy::Min {
+            reaches.min_by_key(change)
+        } else {
+            reaches.max_by_key(change)
+        }?;
+        let unit = if policy.unit == RateUnit::Percent { "%" } else { " pods" };
+        Some((
+            limit,
+            format!(
+                "{section} allows {}{unit} per {}s, so this step ends at {limit}.",
+                policy.value, policy.period_seconds
+            ),
+        ))
+    }
+}
+
+#[expect(clippy::cast_possible_truncation, reason = "the controller converts the same way")]
+fn reach(policy: RatePolicy, current: i32, up: bool) -> i32 {
+    let share = f64::from(policy.value) / 100.0;
+    match (policy.unit, up) {
+        (RateUnit::Pods, true) => current.saturating_add(policy.value),
+        (RateUnit::Pods, false) => current.saturating_sub(policy.value).max(0),
+        (RateUnit::Percent, true) => (f64::from(current) * (1.0 + share)).ceil() as i32,
+        (RateUnit::Percent, false) => ((f64::from(current) * (1.0 - share)) as i32).max(0),
+    }
+}

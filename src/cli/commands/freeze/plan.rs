@@ -1,0 +1,266 @@
+//! What a freeze should say, and where its end leaves a workload.
+
+use jiff::Timestamp;
+use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
+
+use crate::cli::objects::pods::Pod;
+use crate::cli::objects::workload;
+use crate::model::annotations::Freeze;
+use crate::model::{Action, AutoscalerSet, Run, Via, WorkloadRef};
+use crate::policy::Reason;
+use crate::text;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Expiry {
+    /// That of the freeze in force, if there is one.
+    #[default]
+    Unchanged,
+    Never,
+    At(Timestamp),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct FreezeRequest {
+    /// By default the count that is in force.
+    pub replicas: Option<i32>,
+    /// The autoscaler may go above `replicas`.
+    pub is_floor: bool,
+    pub expiry: Expiry,
+    pub reason: Option<String>,
+    pub by: Option<String>,
+}
+
+/// A workload's own pods that have not ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PodCount {
+    pub replicas: i32,
+    pub ready: usize,
+    /// Starting, failing their probe, or shutting down.
+    pub others: usize,
+}
+
+/// What `--wait` waits for.
+#[derive(Clone, Copy, Debug)]
+pub enum PodGoal {
+    Exactly(i32),
+    AtLeast(i32),
+    /// As many ready pods as the workload has replicas by then.
+    CurrentCount,
+}
+
+impl PodCount {
+    pub fn of(workload: &WorkloadRef, replicas: i32, selected: &[Pod]) -> Self {
+        let own =
+            selected.iter().filter(|pod| !pod.has_ended() && workload::may_own(workload, pod));
+        let ready = own.clone().filter(|pod| pod.is_ready() && !pod.is_ignored()).count();
+        Self { replicas, ready, others: own.count() - ready }
+    }
+
+    pub fn meets(self, goal: PodGoal) -> bool {
+        let ready = i32::try_from(self.ready).unwrap_or(i32::MAX);
+        match goal {
+            PodGoal::Exactly(count) => ready == count && self.others == 0,
+            PodGoal::AtLeast(count) => ready >= count,
+            PodGoal::CurrentCount => ready >= self.replicas,
+        }
+    }
+}
+
+impl std::fmt::Display for PodCount {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let ready = text::counted(self.ready, "ready pod", "ready pods");
+        match (self.ready, self.others) {
+            (0, 0) => f.write_str("no pods"),
+            (_, 0) => f.write_str(&ready),
+            (_, others) => write!(f, "{ready}, and {others} starting, unready or stopping"),
+        }
+    }
+}
+
+/// The freeze in force, or else one that has run out.
+pub fn latest_freeze(autoscalers: &AutoscalerSet, now: Timestamp) -> Option<&Freeze> {
+    let any = || autoscalers.configured_by().find_map(|one| one.overrides.freeze.as_deref());
+    autoscalers.freeze(now).or_else(any)
+}
+
+/// `frozen at 3`, or `kept at 3 or more`
+pub fn terms(freeze: &Freeze) -> String {
+    let count = freeze.replicas;
+    if freeze.is_floor { format!("kept at {count} or more") } else { format!("frozen at {count}") }
+}
+
+impl FreezeRequest {
+    pub fn plan(&self, live: i32, earlier: Option<&Freeze>, now: Timestamp) -> Freeze {
+        let in_force = earlier.filter(|earlier| earlier.holds_at(now));
+        // Expiry wakes nothing, so a freeze at 0 is not over until the workload runs again.
+        let continued = in_force.or(earlier.filter(|earlier| earlier.replicas == 0 && live == 0));
+        // Under a floor the count was still the autoscaler's.
+        let continued = continued.filter(|earlier| !earlier.is_floor);
+        Freeze {
+            replicas: self.replicas.unwrap_or(live),
+            is_floor: self.is_floor,
+            by: self.by.clone(),
+            until: match self.expiry {
+                Expiry::Unchanged => in_force.and_then(|earlier| earlier.until),
+                Expiry::Never => None,
+                Expiry::At(time) => Some(time),
+            },
+            reason: (self.reason.clone().or_else(|| in_force?.reason.clone()))
+                .filter(|reason| !reason.is_empty()),
+            from: continued
+                .map_or(Some(live), |earlier| earlier.from.or((live > 0).then_some(live))),
+        }
+    }
+}
+
+/// The count that a workload at 0 had before its latest freeze, by its records, newest first.
+/// A freeze that was made by annotating does not say so itself.
+pub fn count_before_freeze(history: &[Run]) -> Option<i32> {
+    let mut has_passed_its_start = false;
+    for Run { record, .. } in history {
+        let is_change = !matches!(record.write, Via::Setting | Via::Owner)
+            && record.action != Action::Refused
+            && record.live.is_some()
+            && record.live != record.result;
+        if is_change {
+            let is_freezes =
+                record.action == Action::Applied || record.reason == Reason::Frozen.as_str();
+            return (if is_freezes { record.live } else { Some(0) })
+                .filter(|_| record.result == Some(0));
+        }
+        if has_passed_its_start && record.action == Action::Unfrozen {
+            return Some(0);
+        }
+        has_passed_its_start |= record.action == Action::Frozen;
+    }
+    None
+}
+
+/// Whether an HPA was still at work when `manager` last wrote to it. It is all that shows that a
+/// workload ran before a freeze by release 0.1.0, which stored no count and left no record.
+pub fn was_active_when_written(hpa: &HorizontalPodAutoscaler, manager: &str) -> bool {
+    let mut entries = hpa.metadata.managed_fields.iter().flatten();
+    let written = entries.find(|entry| entry.manager.as_deref() == Some(manager));
+    let mut conditions = hpa.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    let active = conditions.find(|condition| condition.type_ == "ScalingActive");
+    written.and_then(|entry| entry.time.as_ref()).zip(active).is_some_and(|(written, active)| {
+        active.status == "True" || active.last_transition_time.as_ref() >= Some(written)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::cli::checks::fixtures::{LONG_AGO, never_ready, pod};
+    use crate::model::Record;
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    #[test]
+    fn freezing_again_keeps_what_is_not_given_anew_while_the_freeze_holds() {
+        let earlier = Freeze {
+            replicas: 3,
+            until: Some(at(100)),
+            reason: Some("db".into()),
+            from: Some(5),
+            ..Freeze::default()
+        };
+        let again = FreezeRequest { replicas: Some(0), ..FreezeRequest::default() };
+        assert_eq!(
+            again.plan(3, Some(&earlier), at(50)),
+            Freeze { replicas: 0, ..earlier.clone() }
+        );
+        let fresh = Freeze { from: Some(3), ..Freeze::default() };
+        assert_eq!(again.plan(3, Some(&earlier), at(200)), fresh);
+        for (expiry, until) in [(Expiry::Never, None), (Expiry::At(at(70)), Some(at(70)))] {
+            let request =
+                FreezeRequest { expiry, reason: Some(String::new()), ..FreezeRequest::default() };
+            let expected = Freeze { until, reason: None, ..earlier.clone() };
+            assert_eq!(request.plan(3, Some(&earlier), at(50)), expected);
+        }
+    }
+
+    #[test]
+    fn the_count_to_return_to_is_that_before_the_first_freeze() {
+        let freeze = |replicas, until: Option<i64>, from| {
+            Some(Freeze { replicas, until: until.map(at), from, ..Freeze::default() })
+        };
+        for (live, earlier, expected) in [
+            (5, None, Some(5)),
+            (0, None, Some(0)),
+            (0, freeze(0, Some(1), Some(5)), Some(5)),
+            (2, freeze(0, Some(1), Some(5)), Some(2)),
+            (0, freeze(3, Some(1), Some(5)), Some(0)),
+            (4, freeze(4, None, None), Some(4)),
+            (0, freeze(0, None, None), None),
+            (9, freeze(6, None, Some(2)).map(|it| Freeze { is_floor: true, ..it }), Some(9)),
+        ] {
+            let planned = FreezeRequest::default().plan(live, earlier.as_ref(), at(50));
+            assert_eq!(planned.from, expected, "{live} {earlier:?}");
+        }
+    }
+
+    #[test]
+    fn a_wait_counts_pods_that_are_stopping_but_not_ended_or_foreign_ones() {
+        let stopping = json!({"metadata": {"deletionTimestamp": LONG_AGO}});
+        let failed = json!({"status": {"phase": "Failed"}});
+        let pods = [
+            pod("web", 0, &json!({})),
+            pod("web", 1, &stopping),
+            pod("web", 2, &never_ready()),
+            pod("web", 3, &failed),
+            pod("worker", 0, &json!({})),
+        ];
+        let count = PodCount::of(&WorkloadRef::new("shop", "apps", "Deployment", "web"), 1, &pods);
+        assert_eq!(count, PodCount { replicas: 1, ready: 1, others: 2 });
+        assert!(count.meets(PodGoal::AtLeast(1)) && !count.meets(PodGoal::Exactly(1)));
+    }
+
+    #[test]
+    fn an_hpa_that_was_off_before_the_freeze_was_not_active() {
+        let was_active = |manager, status, since| {
+            let kind = "ScalingActive";
+            let active = json!({"type": kind, "status": status, "lastTransitionTime": since});
+            let hpa = json!({
+                "metadata": {"managedFields": [{"manager": manager, "time": at(10)}]},
+                "status": {"conditions": [active]},
+            });
+            was_active_when_written(&serde_json::from_value(hpa).unwrap(), "freeze")
+        };
+        assert!(was_active("freeze", "False", at(20)) && was_active("freeze", "True", at(0)));
+        assert!(!was_active("freeze", "False", at(0)) && !was_active("other", "False", at(20)));
+    }
+
+    #[test]
+    fn only_a_fall_to_zero_within_this_freeze_gives_a_count_to_return_to() {
+        let run = |action, write, reason: &str, live, result| {
+            let (reason, live, result) = (reason.to_owned(), Some(live), Some(result));
+            let record =
+                Record { write, live, result, action, reason, ..Record::sample("a", 0, 0) };
+            Run::from(Arc::new(record))
+        };
+        let [frozen, unfrozen] =
+            [Action::Frozen, Action::Unfrozen].map(|action| run(action, Via::Setting, "", 5, 0));
+        let applied = run(Action::Applied, Via::Scale, "frozen", 5, 0);
+        let in_passing = run(Action::Held, Via::Workload, "frozen", 4, 0);
+        let stopped = run(Action::Passed, Via::Scale, "scale-write", 5, 0);
+        let held = run(Action::Held, Via::Workload, "frozen", 0, 0);
+        for (history, expected) in [
+            (vec![&held, &applied, &frozen], Some(5)),
+            (vec![&unfrozen, &frozen, &applied, &frozen], Some(5)),
+            (vec![&in_passing], Some(4)),
+            (vec![&frozen, &stopped], Some(0)),
+            (vec![&frozen, &unfrozen, &applied, &frozen], Some(0)),
+            (vec![], None),
+        ] {
+            let history: Vec<_> = history.into_iter().cloned().collect();
+            assert_eq!(count_before_freeze(&history), expected);
+        }
+    }
+}

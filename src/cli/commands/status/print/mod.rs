@@ -1,0 +1,4 @@
+//! What `status` prints.
+
+pub mod rows;
+pub mod summary;

@@ -1,0 +1,176 @@
+//! One autoscaled workload, as `status` shows it. The JSON is documented in docs/status.md.
+
+pub mod exemptions;
+
+use jiff::Timestamp;
+use serde::{Serialize, Serializer};
+
+use self::exemptions::Exemption;
+use super::{Coverage, Reach};
+use crate::cli::commands::freeze::plan;
+use crate::cli::writers::risk::{Clues, Standings, State};
+use crate::model::{Action, AutoscalerSet, Ledger, Mode, Name, Run, WorkloadRef};
+use crate::policy::Reason;
+use crate::text::{self, shell_word};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct WorkloadStatus {
+    pub namespace: Name,
+    #[serde(skip)]
+    pub group: Name,
+    pub kind: Name,
+    pub name: Name,
+    pub autoscalers: Vec<Name>,
+    /// Absent if the workload is missing or cannot be read.
+    pub replicas: Option<i32>,
+    pub min: i32,
+    pub max: i32,
+    #[serde(skip)]
+    pub is_paused: bool,
+    pub mode: Option<Mode>,
+    #[serde(rename = "guarded", serialize_with = "is_guarded")]
+    pub reach: Reach,
+    /// Whether it is guarded in mode `enforce`; absent where that is not known.
+    pub enforced: Option<bool>,
+    pub exemptions: Vec<Exemption>,
+    pub state: State,
+    #[serde(flatten)]
+    pub writers: Standings,
+    /// When a write was last held, or would have been.
+    pub latest_hold: Option<Timestamp>,
+    pub frozen: Option<FreezeStatus>,
+    /// Its freeze has run out, which starts nothing.
+    pub left_at_zero: bool,
+    /// Of the label that a summary goes by.
+    #[serde(skip)]
+    pub label_value: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct FreezeStatus {
+    pub replicas: i32,
+    /// A floor, above which the autoscaler is free.
+    #[serde(rename = "atLeast", skip_serializing_if = "std::ops::Not::not")]
+    pub is_floor: bool,
+    pub until: Option<Timestamp>,
+    /// The authenticated user, from the guard's records.
+    pub by: Option<String>,
+    pub reason: Option<String>,
+    /// Why it does not hold.
+    #[serde(skip)]
+    pub obstacle: Option<String>,
+}
+
+impl FreezeStatus {
+    /// `at 5`, or `at least 5`
+    pub fn extent(&self) -> String {
+        format!("at {}{}", if self.is_floor { "least " } else { "" }, self.replicas)
+    }
+
+    /// What a sentence says of the workload.
+    pub fn predicate(&self) -> String {
+        let verb = if self.is_floor { "has a floor of" } else { "is frozen at" };
+        format!("{verb} {}", self.replicas)
+    }
+}
+
+#[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
+fn is_guarded<S: Serializer>(reach: &Reach, serializer: S) -> Result<S::Ok, S::Error> {
+    (*reach != Reach::Unknown).then_some(*reach == Reach::Covered).serialize(serializer)
+}
+
+impl WorkloadStatus {
+    pub fn new(
+        workload: &WorkloadRef,
+        autoscalers: &AutoscalerSet,
+        coverage: &Coverage,
+        clues: &Clues,
+        ledger: &Ledger,
+        now: Timestamp,
+    ) -> Self {
+        // A ScaledObject speaks for its HPA, whose minimum is never 0.
+        let all = || autoscalers.all().iter().map(AsRef::as_ref);
+        let mut deciding: Vec<_> = autoscalers.configured_by().collect();
+        if deciding.is_empty() {
+            deciding.extend(all());
+        }
+        let min = deciding.iter().map(|one| one.min).max().unwrap_or(0);
+        let max = deciding.iter().map(|one| one.max).max().unwrap_or(0);
+        let frozen = coverage.autoscalers.freeze(now).map(|freeze| FreezeStatus {
+            replicas: freeze.replicas,
+            is_floor: freeze.is_floor,
+            until: freeze.until,
+            by: freezer(ledger, freeze.replicas),
+            reason: freeze.reason.clone(),
+            obstacle: coverage.freeze_obstacle(),
+        });
+        let enforced = match (coverage.reach, coverage.mode) {
+            (_, Some(Mode::Audit | Mode::Off)) => Some(false),
+            (Reach::Covered, Some(Mode::Enforce)) => Some(true),
+            (Reach::Covered | Reach::Unknown, _) => None,
+            _ => Some(false),
+        };
+        let left_at_zero = clues.replicas == Some(0)
+            && autoscalers.freeze(now).is_none()
+            && plan::latest_freeze(autoscalers, now)
+                .is_some_and(|last| last.replicas == 0 && !last.is_floor);
+        let hold = ledger.history.iter().find(|Run { record, .. }| {
+            record.action == Action::Held && record.reason != Reason::CountDropped.as_str()
+        });
+        let writers = clues.standings(now);
+        let WorkloadRef { namespace, group, kind, name } = workload.clone();
+        Self {
+            namespace,
+            group,
+            kind,
+            name,
+            autoscalers: all()
+                .filter(|one| !autoscalers.gives_way(one))
+                .map(|one| one.name.clone())
+                .collect(),
+            replicas: clues.replicas,
+            min,
+            max,
+            is_paused: autoscalers.is_paused(),
+            mode: coverage.mode,
+            reach: coverage.reach,
+            enforced,
+            exemptions: exemptions::of_autoscalers(&coverage.autoscalers, ledger),
+            state: writers.state(),
+            writers,
+            latest_hold: hold.map(|run| run.last_seen),
+            frozen,
+            left_at_zero,
+            label_value: None,
+        }
+    }
+
+    pub fn workload(&self) -> WorkloadRef {
+        WorkloadRef::new(&self.namespace, &self.group, &self.kind, &self.name)
+    }
+
+    /// As the other commands take it.
+    pub fn short_name(&self) -> String {
+        let kind = match (self.group.as_str(), self.kind.as_str()) {
+            ("apps", "Deployment") => "deploy".into(),
+            ("apps", "StatefulSet") => "sts".into(),
+            ("", "ReplicationController") => "rc".into(),
+            (_, kind) => kind.to_ascii_lowercase(),
+        };
+        text::object(&kind, &self.name)
+    }
+
+    pub fn unfreeze_command(&self) -> String {
+        let [namespace, name] = [&*self.namespace, &self.short_name()].map(shell_word);
+        format!("hpa-guard unfreeze -n {namespace} {name}")
+    }
+}
+
+/// Nobody, if the latest record is of an earlier freeze: this one's is late, or was never made.
+fn freezer(ledger: &Ledger, replicas: i32) -> Option<String> {
+    let run = ledger.latest_freeze()?;
+    let mut later = ledger.history.iter().take_while(|other| other.last_seen > run.last_seen);
+    let has_ended = later.any(|other| other.record.action == Action::Unfrozen);
+    (!has_ended && run.record.result == Some(replicas)).then(|| run.record.user.clone())
+}

@@ -1,0 +1,5 @@
+//! Formats, tables, colours and progress.
+
+pub mod choice;
+pub mod output;
+pub mod table;

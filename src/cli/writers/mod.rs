@@ -1,0 +1,4 @@
+//! Who writes a count, what they keep doing, and whether they still ask.
+
+pub mod repeats;
+pub mod risk;
