@@ -1,4 +1,4 @@
-//! The five invariants, over every order of events in the model of `tests/model`.
+//! The invariants, over every order of events in the model of `tests/model`.
 
 #[test]
 fn no_order_of_events_breaks_an_invariant() {

@@ -1,4 +1,4 @@
-# A tag such as v0.2.0 publishes the image, the chart and the command line.
+# A tag such as v0.3.0 publishes the image, the chart and the command line.
 # The release stays a draft until all of them are there.
 name: Release
 

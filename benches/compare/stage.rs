@@ -28,7 +28,7 @@ pub const HPAS: &str = "/apis/autoscaling/v2/horizontalpodautoscalers";
 pub const USUAL_SIZE: usize = 17;
 
 /// One replica, reached with no forwarder, with every option that costs anything switched on.
-const FLAGS: &str = r#"--set replicaCount=1,followUp.helmClientSide=true,metrics.namespaceLabel=true
+const FLAGS: &str = r#"--set replicaCount=1,metrics.namespaceLabel=true
     --set-string podLabels.lab/direct=true --set-json 'followUp.owners=[
     {"group": "example.com", "resource": "caches", "kind": "Cache",
     "replicasPath": ".spec.size"}]'"#;

@@ -33,31 +33,15 @@ releaseOwnership: true
 # Field managers for which the HPA stays the owner.
 keepManagers:
   - argocd-controller
-# Kinds to guard beside Deployments, StatefulSets and ReplicationControllers, each as
-# `{group: argoproj.io, resource: rollouts, kind: Rollout, replicasPath: .spec.replicas}`.
+# Kinds to guard beside Deployments, StatefulSets, ReplicationControllers, Argo's Rollouts and
+# OpenShift's DeploymentConfigs, each as `{group: apps.kruise.io, resource: clonesets,
+# kind: CloneSet, replicasPath: .spec.replicas}`.
 extraKinds: []
-# Field managers of deploy tools. When their manifest stops naming a count, the live one is kept.
-keepDroppedCountFor:
-  - helm
-  - helm3
-  - helm4
-  - helm.exe
-  - helm-controller
-  - kubectl
-  - kubectl-client-side-apply
-  - argocd-controller
-  - kustomize-controller
 
 followUp:
   # Finish what was held: hand back a deploy's count, apply a freeze, tell an owner. The guard may
   # then read the workloads that it guards and write their /scale. Off, it only reports.
   enabled: true
-  # Hold a fall to 1 in Helm's client-side upgrade (Helm 3, and releases that it installed), and
-  # hand it back if no autoscaler has come within 15 s.
-  helmClientSide: false
-  # Field managers of other tools that deploy once and leave. Their held count is handed back, as
-  # that of Helm, kubectl apply, kapp, nelm, werf and Flux is. Never list an operator.
-  handBackFor: []
   # Resources whose count follows their workload's, each as `{group, resource, kind, replicasPath,
   # workloadName}`. `workloadName` defaults to `{name}`, the owner's own. The guard may patch them.
   owners: []

@@ -15,7 +15,7 @@ use crate::policy::Reason;
 /// Nearly every answer fits, so that it is allocated once.
 const USUAL_ANSWER_BYTES: usize = 2000;
 
-/// Where a follow-up may be owed. Anything that reaches the port can bring one about.
+/// Where a follow-up may be owed.
 #[derive(Debug)]
 pub struct Hint {
     pub workload: WorkloadRef,

@@ -70,7 +70,7 @@ impl Guard {
         match &new {
             Some(new) => warnings.extend(clashes(new, adopted_hpa(request).as_deref(), &facts)),
             None => warnings.extend(departure::stranded_by(subject, &facts, now).map(|ask| {
-                format!("nothing sets the count now, but {}", remedy(ask, &subject.workload()))
+                format!("nothing sets the count now, but {}", remedy(&ask, &subject.workload()))
             })),
         }
         warnings.extend(problems.iter().flatten().map(ToString::to_string));

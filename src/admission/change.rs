@@ -1,24 +1,27 @@
 //! One write to a workload or to its `/scale`, as its review shows it.
 
-use std::collections::BTreeMap;
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use anyhow::{Context, Result, ensure};
 use json_patch::PatchOperation;
 use json_patch::jsonptr::PointerBuf;
 use serde_json::value::RawValue;
 
+use super::json::{find, for_each_entry};
 use super::managed_fields::Claims;
 use super::patch::{Count, annotate, remove};
 use super::review::{Object, Request};
 use crate::model::note::HELD;
 use crate::model::writer::{KAPP_ORIGINAL, LAST_APPLIED, ManifestStore};
-use crate::model::{Tool, Via};
+use crate::model::{Kind, Tool, Via};
 use crate::policy::ownership::Manager;
 use crate::policy::{Manifest, NoteEdit, Outcome};
 
 const REVISION: &str = "deployment.kubernetes.io/revision";
 /// The API server stores no more.
 const MAX_ANNOTATION_BYTES: usize = 256 << 10;
+/// For the note, and for what the Deployment controller adds as it copies that to a ReplicaSet.
+const ROOM_FOR_NOTE: usize = 4 << 10;
 
 pub struct Change<'a> {
     via: Via,
@@ -72,6 +75,9 @@ impl<'a> Change<'a> {
         let Some(old) = self.old.filter(|_| self.via == Via::Workload && may_be_dropped) else {
             return Manifest::Unseen;
         };
+        if is_changed && self.asked().is_none() {
+            return Manifest::NoCount;
+        }
         if let Some(applier) = self.manager.filter(|by| by.applies) {
             return match self.asked().filter(|_| self.claims.is_claimed_by(applier)) {
                 Some(count) => Manifest::Count(count),
@@ -95,17 +101,38 @@ impl<'a> Change<'a> {
         self.old_count.as_ref().is_none_or(|old| old.surroundings() != self.count.surroundings())
     }
 
+    /// Whether the template changes, on anything but a Deployment with rolling updates.
+    pub fn replaces_pods(&self, kind: &Kind) -> bool {
+        let part =
+            |object: &'a Object<'a>, path| find(object.spec, path).ok()?.1.map(RawValue::get);
+        let rolls = || part(self.new, &["strategy", "type"]) != Some(r#""Recreate""#);
+        // A custom kind may keep its template anywhere in its spec.
+        let is_same = || {
+            let new = part(self.new, &["template"]);
+            new.is_some() && new == self.old.and_then(|old| part(old, &["template"]))
+        };
+        self.changes_spec() && !(kind.is_deployment() && rolls()) && !is_same()
+    }
+
     /// It matters only to a stored note, so without one they are not compared.
     pub fn changes_annotations(&self) -> bool {
-        let others = |object: &'a Object<'a>| {
-            let all = object.metadata.annotations.map_or("{}", RawValue::get);
-            let all = (all.len() <= MAX_ANNOTATION_BYTES).then_some(all)?;
-            let all: BTreeMap<&str, &RawValue> = serde_json::from_str(all).ok()?;
-            let others = all.into_iter().filter(|(key, _)| ![HELD, REVISION].contains(key));
-            Some(others.map(|(key, value)| (key, value.get())).collect::<Vec<_>>())
+        let digest = |object| {
+            let mut hasher = DefaultHasher::new();
+            for_each_own_annotation(object, |key, value| (key, value).hash(&mut hasher));
+            hasher.finish()
         };
         let noted = self.old.filter(|old| old.metadata.annotation(HELD).is_some());
-        noted.and_then(others).is_none_or(|old| Some(old) != others(self.new))
+        noted.is_none_or(|old| digest(old) != digest(self.new))
+    }
+
+    pub fn has_room_for_note(&self) -> bool {
+        let fits = |bytes| bytes + ROOM_FOR_NOTE <= MAX_ANNOTATION_BYTES;
+        // Their JSON is never shorter than they are, so most need no counting.
+        self.new.metadata.annotations.is_none_or(|all| fits(all.get().len())) || {
+            let mut bytes = 0;
+            for_each_own_annotation(self.new, |key, value| bytes += key.len() + value.len());
+            fits(bytes)
+        }
     }
 
     pub fn patch(&self, outcome: &Outcome) -> Result<Vec<PatchOperation>> {
@@ -113,8 +140,8 @@ impl<'a> Change<'a> {
         let mut patch: Vec<_> = kept.map(|kept| self.count.set(kept)).into_iter().collect();
         let mut annotations = Vec::new();
         // The Deployment controller would write the revision back, which wakes the writer again.
-        if let Some(old) = self.old.filter(|_| kept.is_some() && new.annotation(REVISION).is_none())
-        {
+        let loses_revision = kept.is_some() && new.annotation(REVISION).is_none();
+        if let Some(old) = self.old.filter(|_| loses_revision && self.has_room_for_note()) {
             annotations
                 .extend(old.metadata.annotation(REVISION).map(|it| (REVISION, it.to_owned())));
         }
@@ -128,5 +155,16 @@ impl<'a> Change<'a> {
         patch.extend(annotate(self.new, annotations));
         patch.extend(self.claims.edits(outcome.ownership)?);
         Ok(patch)
+    }
+}
+
+/// Leaves out the two that the guard keeps. The API server has checked that all are strings.
+fn for_each_own_annotation(object: &Object, mut take: impl FnMut(&str, &str)) {
+    if let Some(all) = object.metadata.annotations {
+        let _ = for_each_entry(all, |key, value| {
+            if ![HELD, REVISION].contains(&key) {
+                take(key, value);
+            }
+        });
     }
 }

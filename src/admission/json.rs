@@ -143,3 +143,25 @@ impl<'de> Visitor<'de> for First<'_, 'de> {
         Ok(())
     }
 }
+
+/// Hands over each entry of an object of strings.
+pub fn for_each_entry(object: &RawValue, take: impl FnMut(&str, &str)) -> serde_json::Result<()> {
+    serde_json::Deserializer::from_str(object.get()).deserialize_map(Entries(take))
+}
+
+struct Entries<F>(F);
+
+impl<'de, F: FnMut(&str, &str)> Visitor<'de> for Entries<F> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str("an object of strings")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<(), A::Error> {
+        while let Some((key, value)) = map.next_entry::<Str, Str>()? {
+            self.0(&key, &value);
+        }
+        Ok(())
+    }
+}

@@ -88,7 +88,10 @@ impl<'a> Claims<'a> {
         let old_owner =
             || named.and(self.before.iter().filter(is_named).find(|claim| claim.owns_count()));
         let touched = || self.after.iter().filter(is_named).find(is_touched);
-        let claim = new_owner.or_else(old_owner).or_else(touched);
+        // An apply that changes nothing touches no entry.
+        let applier =
+            || named.and(self.after.iter().filter(is_named).find(|it| it.entry.applies()));
+        let claim = new_owner.or_else(old_owner).or_else(touched).or_else(applier);
         claim.map(Claim::manager).or(named.map(|name| Manager { name, applies: false }))
     }
 

@@ -24,26 +24,27 @@ pub use answer::{Answer, Hint};
 pub use memory::Recent;
 pub use patch::nest;
 pub use stored::read_stored;
-pub use wording::remedy;
+pub use wording::{describe, remedy};
 
 use review::{Envelope, Request, Review};
 
 use crate::index::Index;
 use crate::model::protocol;
+use crate::model::windows::REPORT_WITHIN;
 use crate::model::{AutoscalerKind, Kind, WorkloadRef};
-use crate::policy::asks::{Memories, REPORT_WITHIN};
+use crate::policy::history::{Memories, News};
 use crate::policy::{Facts, Reason, Settings};
 use crate::text;
 
 /// Two objects of the largest size that etcd stores fit five times over.
 pub const MAX_REVIEW_BYTES: usize = 16 << 20;
-/// Anything that reaches the port can add workloads, and each takes up to a kilobyte.
+/// In workloads, of which each takes about a kilobyte.
 const MAX_REMEMBERED: usize = 2_000;
 
 #[derive(Debug)]
 pub struct Guard {
     pub settings: Settings,
-    /// Beside the built-in ones.
+    /// Beside those that are always guarded.
     pub extra_kinds: Vec<Kind>,
     pub index: Index,
     /// Whom to ask, as the end of a warning or an Event.
@@ -62,8 +63,8 @@ impl Guard {
         Facts { memories, ..self.index.find(workload) }
     }
 
-    pub fn remember(&self, workload: WorkloadRef, news: Memories, now: Timestamp) {
-        if news != Memories::default() {
+    pub fn remember(&self, workload: WorkloadRef, news: News, now: Timestamp) {
+        if news != News::default() {
             self.memory.update(workload, now, |known| {
                 let mut memories = known.unwrap_or_default();
                 memories.absorb(news);
@@ -97,7 +98,7 @@ impl Guard {
             }
             ("", "namespaces") => self.note_labels(&request, body, now)?,
             _ => {
-                let mut kinds = self.extra_kinds.iter().chain(Kind::built_in());
+                let mut kinds = self.guarded_kinds().chain(Kind::built_in());
                 match kinds.find(|kind| (&*kind.group, &*kind.resource) == resource) {
                     Some(kind) => self.judge(&request, kind, now)?,
                     None => self.allow(&request.uid, Reason::NotGuarded),
@@ -111,9 +112,17 @@ impl Guard {
         Ok(Answer { dry_run: request.is_dry_run(), ..answer })
     }
 
-    /// Those that the chart sends.
+    /// The kinds that the chart sends.
     pub fn guarded_kinds(&self) -> impl Iterator<Item = &Kind> {
-        Kind::always_guarded().iter().chain(&self.extra_kinds)
+        let is_listed = |usual: &Kind| {
+            self.extra_kinds
+                .iter()
+                .any(|it| (&it.group, &it.resource) == (&usual.group, &usual.resource))
+        };
+        Kind::always_guarded()
+            .iter()
+            .filter(move |usual| !is_listed(usual))
+            .chain(&self.extra_kinds)
     }
 
     fn allow(&self, uid: &str, reason: Reason) -> Answer {

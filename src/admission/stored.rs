@@ -6,7 +6,7 @@ use super::json::{Str, find};
 use super::managed_fields::Claims;
 use super::patch::Count;
 use super::review::{Metadata, Object};
-use crate::model::note::{HELD, Origin, RELEASE_NAME, RELEASE_NAMESPACE};
+use crate::model::note::{Fingerprint, HELD, RELEASE_NAME, RELEASE_NAMESPACE};
 use crate::model::{Kind, ObjectRef};
 use crate::policy::StoredObject;
 use crate::policy::ownership::Manager;
@@ -16,7 +16,7 @@ pub fn read_stored(json: &str, kind: &Kind) -> Result<StoredObject> {
     let object: Object = serde_json::from_str(json)?;
     let path: Vec<_> = kind.replicas_path.iter().map(String::as_str).collect();
     let owners = Claims::read(&object.metadata.managed_fields, &[], &path)?.previous_owners();
-    Ok(object.metadata.as_stored(kind, Count::read(&object, &path)?.value, &owners))
+    Ok(object.metadata.as_stored(Count::read(&object, &path)?.value, &owners))
 }
 
 impl<'a> Metadata<'a> {
@@ -26,9 +26,9 @@ impl<'a> Metadata<'a> {
         serde_json::from_str(find(all, &[key]).ok()?.1?.get()).ok()
     }
 
-    pub(super) fn release(&self) -> Option<Origin> {
+    pub(super) fn release(&self) -> Option<Fingerprint> {
         let [namespace, name] = [RELEASE_NAMESPACE, RELEASE_NAME].map(|key| self.annotation(key));
-        Origin::release(namespace.as_deref(), name.as_deref())
+        Fingerprint::of_release(namespace.as_deref(), name.as_deref())
     }
 
     pub(super) fn controller(&self) -> Option<(ObjectRef, &str)> {
@@ -38,18 +38,12 @@ impl<'a> Metadata<'a> {
         Some((ObjectRef { api_version, kind, name }, &owner.uid))
     }
 
-    pub(super) fn as_stored(
-        &self,
-        kind: &Kind,
-        count: Option<i32>,
-        owners: &[Manager],
-    ) -> StoredObject {
+    pub(super) fn as_stored(&self, count: Option<i32>, owners: &[Manager]) -> StoredObject {
         StoredObject {
             uid: (*self.uid).into(),
             resource_version: (*self.resource_version).into(),
             generation: self.generation,
             is_being_deleted: self.deletion_timestamp.is_some(),
-            counts_annotations: kind.counts_annotations(),
             count,
             appliers: owners.iter().filter(|owner| owner.applies).count(),
             note: self.annotation(HELD).and_then(|note| serde_json::from_str(&note).ok()),

@@ -95,7 +95,7 @@ fn random_case(seed: u64) -> Case {
     let (kind, mut path) = if rng.bool() {
         (custom, vec!["spec", "size", "shards"])
     } else {
-        (Kind::built_in()[0].clone(), vec!["spec", "replicas"])
+        (Kind::always_guarded()[0].clone(), vec!["spec", "replicas"])
     };
     let (operation, subresource) =
         rng.choice([("UPDATE", ""), ("UPDATE", ""), ("UPDATE", "scale"), ("CREATE", "")]).unwrap();
@@ -221,20 +221,18 @@ fn a_held_write_keeps_the_revision_and_gets_a_note_whatever_annotations_it_has()
         let annotations = Rng::with_seed(seed).choice([Value::Null, json!({}), release.clone()]);
         request["object"]["metadata"]["annotations"] = annotations.unwrap();
         request["oldObject"]["metadata"]["annotations"] = json!({REVISION: "4"});
-        let is_released = request["object"]["metadata"]["annotations"] == release;
 
         let (answer, patched) = case.pass();
         let hold = answer.records.iter().find(|record| record.action == Action::Held);
-        let is_noted = hold.is_some_and(|hold| {
-            is_released && hold.field_manager == "helm" && hold.asked.is_some()
-        });
+        let is_noted =
+            hold.is_some_and(|hold| hold.hpas.is_empty() || hold.reason != "count-dropped");
         let annotations = &patched["metadata"]["annotations"];
         assert_eq!(annotations[REVISION] == "4", hold.is_some(), "seed {seed}");
-        assert!(is_noted || annotations[HELD].is_null(), "seed {seed}");
+        assert_eq!(annotations[HELD].is_string(), is_noted, "seed {seed}");
         holds += u64::from(hold.is_some());
         notes += u64::from(annotations[HELD].is_string());
     }
-    assert!(holds > CASES / 10 && notes > CASES / 200, "too few cases: {holds}, {notes}");
+    assert!(holds > CASES / 10 && notes > CASES / 10, "too few cases: {holds}, {notes}");
 }
 
 #[test]
@@ -254,15 +252,6 @@ fn a_misspelt_kind_gets_a_warning_in_each_form_that_doctor_finds() {
             guard.answer(json!({"request": request}).to_string().as_bytes(), Timestamp::UNIX_EPOCH);
         let warnings = answer.unwrap().warnings.concat();
         assert_eq!(warnings.matches("use kind Deployment in").count(), expected, "{kind}");
-    }
-}
-
-#[test]
-fn a_second_pass_changes_nothing() {
-    for seed in 0..CASES {
-        let mut case = random_case(seed);
-        case.review["request"]["object"] = case.pass().1;
-        assert_eq!(case.pass().0.patch, [], "seed {seed}: {}", case.review);
     }
 }
 

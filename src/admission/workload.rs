@@ -9,6 +9,7 @@ use super::change::Change;
 use super::review::Request;
 use super::{Answer, Guard, Hint, wording};
 use crate::model::kind::USUAL_PATH;
+use crate::model::note::HELD;
 use crate::model::protocol::CALLED;
 use crate::model::{Action, Kind, Mode, Record, Tool, Via, WorkloadRef};
 use crate::policy::{self, Reason, Verdict, Write};
@@ -41,11 +42,12 @@ impl Guard {
 
         let groups: Vec<_> = request.user_info.groups.iter().map(|group| &**group).collect();
         let owners = change.claims.previous_owners();
-        let before = change.old.map(|old| old.metadata.as_stored(kind, change.live(), &owners));
+        let before = change.old.map(|old| old.metadata.as_stored(change.live(), &owners));
         let tool = change.manager.map_or(Tool::Other, |by| Tool::of(by.name));
         let write = Write {
             via,
             is_dry_run: request.is_dry_run(),
+            kind,
             name: &workload.name,
             live: change.live(),
             asked: change.asked(),
@@ -56,7 +58,10 @@ impl Guard {
             manifest: change.manifest(tool),
             release: metadata.release(),
             changes_spec: change.changes_spec(),
+            replaces_pods: change.replaces_pods(kind),
             changes_annotations: change.changes_annotations(),
+            keeps_note: metadata.annotation(HELD).is_some(),
+            has_room_for_note: change.has_room_for_note(),
             before: &before.unwrap_or_default(),
             owners: &owners,
         };
@@ -66,7 +71,7 @@ impl Guard {
 
         let mut answer = Answer::allow(&request.uid, decision.reason, decision.mode);
         answer.patch = change.patch(&outcome)?;
-        answer.hint = outcome.look_after.map(|after| Hint {
+        answer.hint = outcome.reconcile_after.map(|after| Hint {
             workload: workload.clone(),
             after,
             counts: (write.live, write.asked),
@@ -75,16 +80,17 @@ impl Guard {
             answer.warnings.push(CALLED.to_owned());
         }
         if outcome.is_recorded {
-            let message = wording::explain(&write, decision, &workload, &facts.autoscalers, now);
+            let message = wording::explain(&write, &outcome, &workload, &facts, now);
             let (action, result) = match decision.verdict {
                 Verdict::Pass => (Action::Passed, write.asked),
                 Verdict::Set(result) => (Action::Held, Some(result)),
                 Verdict::Refuse => (Action::Refused, write.live),
             };
-            match (action, decision.mode) {
-                (Action::Refused, Mode::Enforce) => answer.refusal = Some(message.clone()),
-                (Action::Refused | Action::Held, _) => answer.warnings.push(message.clone()),
-                _ => {}
+            let switches_off = decision.reason == Reason::Zero && write.asked == Some(0);
+            if action == Action::Refused && decision.mode == Mode::Enforce {
+                answer.refusal = Some(message.clone());
+            } else if action != Action::Passed || switches_off {
+                answer.warnings.push(message.clone());
             }
             let record = Record {
                 time: now,
@@ -96,7 +102,7 @@ impl Guard {
                 uid: change.old.unwrap_or(change.new).metadata.uid.to_owned(),
                 hpas: facts.autoscalers.names(),
                 user: write.user.to_owned(),
-                field_manager: write.manager.map_or("", |manager| manager.name).to_owned(),
+                field_manager: write.manager_name().to_owned(),
                 write: via,
                 live: write.live,
                 asked: write.asked,

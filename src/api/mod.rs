@@ -60,20 +60,20 @@ pub async fn resolve(
     }))
 }
 
-/// The warnings in the answer to a request, which kube's calls drop, and whether it succeeded.
+/// The warnings in the answer to a request, which kube's calls drop, and its body or its error.
 /// Warnings come even with a refusal.
 pub async fn warnings_of(
     client: &Client,
     request: hyper::Request<Vec<u8>>,
-) -> Result<(Vec<String>, Result<()>)> {
+) -> Result<(Vec<String>, Result<String, kube::Error>)> {
     let (response, body) = client.send(request.map(Into::into)).await?.into_parts();
     let headers = response.headers.get_all(hyper::header::WARNING).iter();
     let warnings = headers.filter_map(|warning| warning.to_str().ok()).map(String::from).collect();
     let body = body.collect_bytes().await?;
     if response.status.is_success() {
-        return Ok((warnings, Ok(())));
+        return Ok((warnings, Ok(String::from_utf8(body.into())?)));
     }
-    Ok((warnings, Err(kube::Error::Api(serde_json::from_slice(&body)?).into())))
+    Ok((warnings, Err(kube::Error::Api(serde_json::from_slice(&body)?))))
 }
 
 /// For the metrics APIs, whose paths are not those of resources.

@@ -40,7 +40,7 @@ pub struct Options {
     #[arg(long, env = "HPA_GUARD_KEEP_MANAGERS", value_delimiter = ',', value_name = "MANAGERS")]
     #[arg(default_values_t = Settings::default().keep_managers)]
     keep_managers: Vec<String>,
-    /// More kinds to guard, such as rollouts.argoproj.io:Rollout:.spec.replicas
+    /// More kinds to guard, such as clonesets.apps.kruise.io:CloneSet:.spec.replicas
     #[arg(
         long,
         env = "HPA_GUARD_EXTRA_KINDS",
@@ -48,21 +48,10 @@ pub struct Options {
         value_name = "RESOURCE.GROUP:KIND:PATH"
     )]
     extra_kinds: Vec<Kind>,
-    /// Field managers whose manifest may stop naming a count without the count falling to 1
-    #[arg(long, env = "HPA_GUARD_KEEP_DROPPED_COUNT_FOR", value_delimiter = ',')]
-    #[arg(value_name = "MANAGERS", default_values_t = Settings::default().keep_dropped_count_for)]
-    keep_dropped_count_for: Vec<String>,
     /// Finish holds by follow-up writes; the value is the server's own user name
     #[arg(long, env = "HPA_GUARD_FOLLOW_UP_AS", value_name = "USER")]
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     follow_up_as: Option<String>,
-    /// Hold a fall to 1 in Helm's client-side upgrade until no autoscaler has come for 15 s
-    #[arg(long, env = "HPA_GUARD_HELM_CLIENT_SIDE", requires = "follow_up_as")]
-    helm_client_side: bool,
-    /// Field managers whose held count is handed back, beside those of the usual deploy tools
-    #[arg(long, env = "HPA_GUARD_HAND_BACK_FOR", value_delimiter = ',', requires = "follow_up_as")]
-    #[arg(value_name = "MANAGERS")]
-    hand_back_for: Vec<String>,
     /// Owners that are told the live count, such as caches.example.com:Cache:.spec.size:{name}
     #[arg(long, env = "HPA_GUARD_OWNERS", value_delimiter = ',', requires = "follow_up_as")]
     #[arg(value_name = "RESOURCE.GROUP:KIND:PATH[:WORKLOAD]")]
@@ -96,13 +85,10 @@ impl Options {
             trusted_groups: names(&self.trusted_groups),
             release_ownership: self.release_ownership,
             keep_managers: names(&self.keep_managers),
-            keep_dropped_count_for: names(&self.keep_dropped_count_for),
-            follow_up: self.follow_up_as.clone().map(|user| FollowUpSettings {
-                user,
-                helm_client_side: self.helm_client_side,
-                hand_back_for: names(&self.hand_back_for),
-                owners: self.owners.clone(),
-            }),
+            follow_up: self
+                .follow_up_as
+                .clone()
+                .map(|user| FollowUpSettings { user, owners: self.owners.clone() }),
         };
         let mut guard = Guard::new(settings, self.extra_kinds.clone(), index);
         guard.contact = self.contact.clone().unwrap_or_default();

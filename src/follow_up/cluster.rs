@@ -20,7 +20,8 @@ use crate::model::kind::USUAL_PATH;
 use crate::model::protocol::CALLED;
 use crate::model::{AutoscalerKind, AutoscalerSet, Kind, Name, ObjectRef, WorkloadRef};
 use crate::policy::StoredObject;
-use crate::policy::asks::Recorded;
+use crate::policy::history::History;
+use crate::policy::plan::Trial;
 use crate::{api, index, text};
 
 pub const FIELD_MANAGER: &str = "hpa-guard";
@@ -124,14 +125,14 @@ impl Cluster {
     }
 
     /// A report is better made without them than not at all.
-    pub async fn records(&self, workload: &WorkloadRef) -> Recorded {
+    pub async fn records(&self, workload: &WorkloadRef) -> History {
         if !self.has_ledgers {
-            return Recorded::default();
+            return History::default();
         }
         let ledger = resource::ledger_of(&self.client, workload).await.inspect_err(|error| {
             warn!(error = api::describe(error), "could not read a ReplicaAudit");
         });
-        Recorded::of(&ledger.unwrap_or_default())
+        History::of(&ledger.unwrap_or_default())
     }
 
     /// Those that target the workload, as they are stored now.
@@ -200,6 +201,26 @@ impl Fetched<'_> {
         }
         outcome?;
         Err(Fault::NotGuarded)
+    }
+
+    /// Sends the count to the workload as a dry run, which also proves that the webhook is called.
+    pub async fn try_count(&self, count: i32) -> Result<Trial> {
+        let change = self.change(&self.kind.replicas_path, count);
+        let request =
+            Request::new(self.api.resource_url()).patch(&self.name, &params().dry_run(), &change);
+        let request = request.map_err(kube::Error::BuildRequest)?;
+        let (warnings, outcome) =
+            api::warnings_of(&self.api.clone().into_client(), request).await?;
+        let is_called = warnings.iter().any(|warning| warning.contains(CALLED));
+        match outcome.map_err(Fault::from) {
+            Ok(stored) if is_called => {
+                let given = read_stored(&stored, self.kind)?.count;
+                Ok(Trial::Gives(given.context("the dry run gave no count")?))
+            }
+            Ok(_) => Err(Fault::NotGuarded),
+            Err(Fault::Refused(words)) if is_called => Ok(Trial::Denied(words)),
+            Err(fault) => Err(fault),
+        }
     }
 
     /// kube's typed call cannot read the Scale that some kinds return.

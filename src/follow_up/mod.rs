@@ -5,7 +5,7 @@
 
 mod cluster;
 mod expiry;
-mod look;
+mod reconcile;
 mod records;
 mod schedule;
 
@@ -19,7 +19,7 @@ use tracing::warn;
 
 use self::cluster::Cluster;
 use self::expiry::Expiries;
-use self::look::Looker;
+use self::reconcile::Reconciler;
 use self::records::Reporter;
 use self::schedule::{Cause, Schedule};
 use crate::admission::{Guard, Hint};
@@ -28,8 +28,8 @@ use crate::audit::Recorder;
 use crate::audit::resource::{self, ReplicaAudit};
 use crate::index::Observer;
 use crate::model::{Autoscaler, Record, WorkloadRef};
-use crate::policy::asks::Recorded;
 use crate::policy::departure::Departure;
+use crate::policy::history::History;
 use crate::policy::plan;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -38,8 +38,8 @@ const PAUSES_BEFORE_RECOVERY: [Duration; 3] =
     [Duration::ZERO, Duration::from_secs(20), Duration::from_secs(40)];
 
 pub struct FollowUps {
-    looker: Arc<Looker>,
-    schedule: Arc<Schedule<Looker>>,
+    reconciler: Arc<Reconciler>,
+    schedule: Arc<Schedule<Reconciler>>,
     expiries: Expiries,
 }
 
@@ -53,31 +53,39 @@ impl FollowUps {
     ) -> Self {
         let user = guard.settings.follow_up.as_ref().map(|it| it.user.clone()).unwrap_or_default();
         let cluster = Cluster::new(client.clone(), has_ledgers);
-        let looker = Arc::new(Looker::new(guard, cluster, Reporter::new(recorder, counter, user)));
-        Self { schedule: Schedule::new(Arc::clone(&looker)), looker, expiries: Expiries::default() }
+        let reconciler =
+            Arc::new(Reconciler::new(guard, cluster, Reporter::new(recorder, counter, user)));
+        Self {
+            schedule: Schedule::new(Arc::clone(&reconciler)),
+            reconciler,
+            expiries: Expiries::default(),
+        }
     }
 
     pub fn take_hint(&self, Hint { workload, after, counts }: Hint) {
-        self.look_at(&workload, after.unsigned_abs(), Cause::Review(counts));
+        self.enqueue(&workload, after.unsigned_abs(), Cause::Review(counts));
     }
 
-    fn look_at(&self, workload: &WorkloadRef, delay: Duration, cause: Cause) {
+    fn enqueue(&self, workload: &WorkloadRef, delay: Duration, cause: Cause) {
         if !self.schedule.add(workload.clone(), delay, cause) {
-            self.looker.reporter.dropped(workload);
+            self.reconciler.reporter.dropped(workload);
         }
     }
 
     /// If it is guarded. An HPA may spell a custom kind in lower case, and a review never does.
     fn workload_of(&self, autoscaler: &Autoscaler) -> Option<WorkloadRef> {
         let workload = autoscaler.workload();
-        Some(WorkloadRef { kind: self.looker.kind_of(&workload)?.name.as_str().into(), ..workload })
+        Some(WorkloadRef {
+            kind: self.reconciler.kind_of(&workload)?.name.as_str().into(),
+            ..workload
+        })
     }
 
-    fn look_if_owed(&self, autoscaler: &Autoscaler, now: Timestamp) {
+    fn enqueue_if_owed(&self, autoscaler: &Autoscaler, now: Timestamp) {
         if let Some(workload) = self.workload_of(autoscaler)
-            && plan::may_be_owed_under(&self.looker.guard.index.find(&workload).autoscalers, now)
+            && plan::may_be_owed_under(&self.reconciler.guard.facts(&workload, now), now)
         {
-            self.look_at(&workload, Duration::ZERO, Cause::Index);
+            self.enqueue(&workload, Duration::ZERO, Cause::Index);
         }
     }
 
@@ -86,7 +94,7 @@ impl FollowUps {
         loop {
             tokio::time::sleep(TICK).await;
             for autoscaler in self.expiries.take_due(Timestamp::now()) {
-                let Looker { guard, reporter, .. } = &*self.looker;
+                let Reconciler { guard, reporter, .. } = &*self.reconciler;
                 let facts = guard.index.find(&autoscaler.workload());
                 if !facts.autoscalers.gives_way(&autoscaler) {
                     reporter.freeze_ran_out(&autoscaler, facts.mode(&guard.settings));
@@ -99,7 +107,7 @@ impl FollowUps {
     /// work to do, or a stuck operator's resource may just have been listed. The ReplicaAudits say
     /// where to look.
     pub async fn recover(&self, client: &Client) {
-        let Guard { index, settings, .. } = &*self.looker.guard;
+        let Guard { index, settings, .. } = &*self.reconciler.guard;
         if settings.follow_up.is_none() {
             return;
         }
@@ -110,7 +118,7 @@ impl FollowUps {
             tokio::time::sleep(pause).await;
             for namespace in index.namespaces() {
                 let visit = |ReplicaAudit { ledger, .. }| {
-                    let is_open = Recorded::of(&ledger).is_open(Timestamp::now());
+                    let is_open = History::of(&ledger).is_recent(Timestamp::now());
                     if let Some(workload) =
                         ledger.latest().filter(|_| is_open).map(Record::workload)
                         && plan::may_be_owed_after_hold(
@@ -118,7 +126,7 @@ impl FollowUps {
                             settings,
                         )
                     {
-                        self.look_at(&workload, Duration::ZERO, Cause::Index);
+                        self.enqueue(&workload, Duration::ZERO, Cause::Index);
                     }
                 };
                 if let Err(error) = resource::visit(client, namespace, visit).await {
@@ -143,19 +151,20 @@ impl Observer for FollowUps {
         if let Some(gone) = old.filter(|_| !stays)
             && let Some(workload) = self.workload_of(gone)
         {
-            let depart = |earlier| Departure::of(gone, after_gap, earlier, now);
-            self.looker.departures.update(workload.clone(), now, depart);
-            self.look_at(&workload, Duration::ZERO, Cause::Index);
+            let depart =
+                |earlier| Departure::of(gone, new.is_some(), after_gap, now).after(earlier);
+            self.reconciler.departures.update(workload.clone(), now, depart);
+            self.enqueue(&workload, Duration::ZERO, Cause::Index);
         }
         if let Some(new) = new {
-            self.look_if_owed(new, now);
+            self.enqueue_if_owed(new, now);
         }
     }
 
     fn guarding_changed(&self) {
         let now = Timestamp::now();
-        for frozen in self.looker.guard.index.frozen(now) {
-            self.look_if_owed(&frozen, now);
+        for frozen in self.reconciler.guard.index.frozen(now) {
+            self.enqueue_if_owed(&frozen, now);
         }
     }
 }

@@ -7,23 +7,26 @@ use prometheus::IntCounterVec;
 use tracing::warn;
 
 use super::cluster::{FIELD_MANAGER, Fetched};
-use crate::admission::remedy;
+use crate::admission::{describe, remedy};
 use crate::audit::Recorder;
 use crate::model::{Action, Autoscaler, Mode, Record, Via, WorkloadRef};
 use crate::policy::StoredObject;
-use crate::policy::asks::Ask;
+use crate::policy::history::{Ask, Evidence, NEW_MINIMUM, POLICY_DENIED};
 use crate::policy::plan::Snapshot;
+use crate::text;
 
 /// The action and the reason.
 type Outcome = (Action, &'static str);
 const HANDED_BACK: Outcome = (Action::Applied, "hand-back");
+const RAISED_TO_MINIMUM: Outcome = (Action::Applied, NEW_MINIMUM);
 const BROUGHT_TO_FREEZE: Outcome = (Action::Applied, "frozen");
 const OWNER_TOLD: Outcome = (Action::Applied, "tell-owner");
 const OWNER_REFUSED: Outcome = (Action::Refused, "owner-refused");
 const STRANDED: Outcome = (Action::Stranded, "hpa-deleted");
+const DENIED: Outcome = (Action::Stranded, POLICY_DENIED);
 const DROPPED: [&str; 2] = ["dropped", "queue-full"];
 
-/// The workload as a look knew it when it acted.
+/// The workload as a reconcile knew it when it acted.
 pub struct Subject<'a> {
     pub workload: &'a WorkloadRef,
     pub api_version: String,
@@ -51,22 +54,42 @@ pub struct Reporter {
 impl Reporter {
     pub fn new(recorder: Arc<Recorder>, counter: IntCounterVec, user: String) -> Self {
         // A series that exists from the start lets an alert see its first increase.
-        for (action, reason) in
-            [HANDED_BACK, BROUGHT_TO_FREEZE, OWNER_TOLD, OWNER_REFUSED, STRANDED]
-        {
+        for (action, reason) in [
+            HANDED_BACK,
+            RAISED_TO_MINIMUM,
+            BROUGHT_TO_FREEZE,
+            OWNER_TOLD,
+            OWNER_REFUSED,
+            STRANDED,
+            DENIED,
+        ] {
             counter.with_label_values(&[action.as_str(), reason]);
         }
         counter.with_label_values(&DROPPED);
         Self { recorder, counter, user }
     }
 
-    pub fn handed_back(&self, subject: &Subject, Ask { count, manager, .. }: &Ask) {
+    pub fn handed_back(&self, subject: &Subject, ask: &Ask, count: i32) {
+        let writer =
+            if ask.manager.is_empty() { "a write".into() } else { text::plain(&ask.manager) };
+        let asked = if count == ask.count {
+            "that many".to_owned()
+        } else {
+            format!("{}, which another webhook changes to that", ask.count)
+        };
         let message = format!(
-            "set replicas to {count}: {manager} asked for that many, and no autoscaler sets the \
-             count"
+            "set replicas to {count}: {writer} asked for {asked}, and no autoscaler sets the count"
         );
-        let record = self.of_write(subject, HANDED_BACK, *count, &message);
+        let record = self.of_write(subject, HANDED_BACK, count, &message);
         self.record(Record { hpas: subject.departed(), ..record });
+    }
+
+    pub fn raised_to_minimum(&self, subject: &Subject, count: i32) {
+        let message = format!(
+            "set replicas to {count}: a deploy asked for at least that many, and the autoscaler's \
+             new minimum calls for them"
+        );
+        self.record(self.of_write(subject, RAISED_TO_MINIMUM, count, &message));
     }
 
     pub fn brought_to_freeze(&self, subject: &Subject, count: i32) {
@@ -92,12 +115,21 @@ impl Reporter {
         self.record(Record { write: Via::Owner, live, ..record });
     }
 
-    pub fn stranded(&self, subject: &Subject, ask: &Ask) {
-        // It may have gone before this guard pod started, or never have come.
+    pub fn stranded(&self, subject: &Subject, ask: &Ask, denial: Option<&str>) {
         let gone = subject.departed().pop();
-        let cause = (gone.as_ref())
-            .map_or("it has no autoscaler".into(), |name| format!("HPA {name} is gone"));
-        let message = format!("{cause}, but {}", remedy(ask, subject.workload));
+        let cause = match &subject.snapshot.departure {
+            Some(gone) if !gone.is_parked => format!("{} {} is gone", gone.kind.noun(), gone.name),
+            // It may have gone before this guard pod started, never have come, or be aimed away.
+            _ => "it has no autoscaler".to_owned(),
+        };
+        // A scale write would get round the policy, so none is advised.
+        let (outcome, rest) = match denial.map(text::plain) {
+            Some(words) => {
+                (DENIED, format!("{}, and that count is denied: {words}", describe(ask)))
+            }
+            None => (STRANDED, remedy(ask, subject.workload)),
+        };
+        let message = format!("{cause}, but {rest}");
         self.record(Record {
             // The same in every guard pod, so that a reader of their logs counts it once.
             request_uid: format!("stranded/{}/{}", ask.uid, ask.time.as_millisecond()),
@@ -105,10 +137,14 @@ impl Reporter {
             hpas: vec![gone.unwrap_or_else(|| "(unknown)".into())],
             user: ask.user.to_string(),
             field_manager: ask.manager.to_string(),
-            write: if ask.uid.is_empty() { Via::Create } else { Via::Workload },
+            write: match ask.evidence {
+                Evidence::ScaleWrite => Via::Scale,
+                _ if ask.uid.is_empty() => Via::Create,
+                _ => Via::Workload,
+            },
             live: Some(ask.kept),
             result: Some(ask.kept),
-            ..self.of_write(subject, STRANDED, ask.count, &message)
+            ..self.of_write(subject, outcome, ask.count, &message)
         });
     }
 
@@ -130,7 +166,7 @@ impl Reporter {
         });
     }
 
-    /// The log has the first, the second, the fourth and so on, since reviews can be forged.
+    /// The log has the first, the second, the fourth and so on, so that a flood does not fill it.
     pub fn dropped(&self, workload: &WorkloadRef) {
         let counter = self.counter.with_label_values(&DROPPED);
         counter.inc();

@@ -1,4 +1,4 @@
-//! When each workload is looked at: soon, not too often, and fairly among namespaces.
+//! When each workload is reconciled: soon, not too often, and fairly among namespaces.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +13,7 @@ use crate::api;
 use crate::model::WorkloadRef;
 use crate::queue::{Put, Queue, Room, Turns, Work};
 
-/// Between two looks at one workload, and so between two writes to it.
+/// Between two reconciles of one workload, and so between two writes to it.
 const PACE: Duration = Duration::from_secs(1);
 /// The pace halves each time that reviews ask for the same thing again, down to this.
 const SLOWEST_PACE: Duration = Duration::from_mins(5);
@@ -21,14 +21,14 @@ const SLOWEST_PACE: Duration = Duration::from_mins(5);
 const MAX_FAILURES: u32 = 6;
 /// How long a workload's pace is remembered.
 const LINGER: Duration = Duration::from_secs(20);
-const LOOK_TIMEOUT: Duration = Duration::from_secs(10);
+const RECONCILE_TIMEOUT: Duration = Duration::from_secs(10);
 /// With fewer, a burst of hand-backs waits behind the writes of its own records.
-const LOOKS: Turns = Turns { in_all: 12, in_a_namespace: 6 };
-/// About 1 KB each. Reviews can be forged, so they may fill only a part.
+const TURNS: Turns = Turns { in_all: 12, in_a_namespace: 6 };
+/// About 1 KB each. Reviews may fill only a part, so that they crowd out no departure.
 pub const MAX_WORKLOADS: usize = 10_000;
 const MAX_WORKLOADS_FOR_REVIEWS: usize = 2_000;
 
-/// It decides only how much room and haste a look gets.
+/// It decides only how much room and haste a reconcile gets.
 #[derive(Clone, Copy)]
 pub enum Cause {
     /// With the live and the asked count.
@@ -37,8 +37,8 @@ pub enum Cause {
 }
 
 pub trait Task: Send + Sync + 'static {
-    /// Returns how soon to look again, if at all. On the last try there is no other after an error.
-    fn look<'a>(
+    /// Returns how soon to reconcile again, if at all. No retry follows an error on the last try.
+    fn reconcile<'a>(
         &'a self,
         workload: &'a WorkloadRef,
         is_last_try: bool,
@@ -48,7 +48,7 @@ pub trait Task: Send + Sync + 'static {
 #[derive(Default)]
 struct Timing {
     due: Option<Instant>,
-    last_look: Option<Instant>,
+    last_run: Option<Instant>,
     counts: Option<(Option<i32>, Option<i32>)>,
     repeats: u32,
     changed: Arc<Notify>,
@@ -61,10 +61,10 @@ impl Work for Timing {
 }
 
 impl Timing {
-    fn look_after(&mut self, delay: Duration, slowdowns: u32) {
+    fn run_after(&mut self, delay: Duration, slowdowns: u32) {
         let pace = PACE.saturating_mul(2_u32.saturating_pow(slowdowns)).min(SLOWEST_PACE);
         let due = (Instant::now() + delay)
-            .max(self.last_look.map_or_else(Instant::now, |last| last + pace));
+            .max(self.last_run.map_or_else(Instant::now, |last| last + pace));
         if self.due.is_none_or(|planned| due < planned) {
             self.due = Some(due);
             self.changed.notify_one();
@@ -83,7 +83,7 @@ pub struct Schedule<T> {
 
 impl<T: Task> Schedule<T> {
     pub fn new(task: Arc<T>) -> Arc<Self> {
-        Arc::new(Self { task, timings: Queue::new(LOOKS) })
+        Arc::new(Self { task, timings: Queue::new(TURNS) })
     }
 
     /// Returns whether there was room. No namespace gets more than half of it.
@@ -99,7 +99,7 @@ impl<T: Task> Schedule<T> {
                 Cause::Review(counts) => (timing.counts, timing.repeats) = (Some(counts), 0),
                 Cause::Index => {}
             }
-            timing.look_after(delay, slowdowns);
+            timing.run_after(delay, slowdowns);
         };
         let put = self.timings.put(place(&workload), Room { open: 0, reserved }, |_| true, plan);
         if put == Put::New {
@@ -125,8 +125,8 @@ impl<T: Task> Schedule<T> {
                 continue;
             }
             let is_last_try = failures == MAX_FAILURES;
-            // Boxed, since thousands may wait and few look.
-            let again = match Box::pin(self.look(&workload, is_last_try)).await {
+            // Boxed, since thousands may wait and few run.
+            let again = match Box::pin(self.reconcile(&workload, is_last_try)).await {
                 Ok(again) => again.map(|delay| (delay, 0)),
                 Err(_) if !is_last_try => Some((Duration::ZERO, failures + 1)),
                 Err(error) => {
@@ -138,20 +138,24 @@ impl<T: Task> Schedule<T> {
             failures = again.map_or(0, |(_, failures)| failures);
             if let Some((delay, _)) = again {
                 self.timings.change(place(&workload), |timing| {
-                    timing.look_after(delay, failures.saturating_sub(1));
+                    timing.run_after(delay, failures.saturating_sub(1));
                 });
             }
         }
     }
 
-    async fn look(&self, workload: &WorkloadRef, is_last_try: bool) -> Result<Option<Duration>> {
+    async fn reconcile(
+        &self,
+        workload: &WorkloadRef,
+        is_last_try: bool,
+    ) -> Result<Option<Duration>> {
         let _turn = self.timings.turn(&workload.namespace).await;
         let begin = |timing: &mut Timing| {
-            (timing.due, timing.last_look) = (None, Some(Instant::now()));
+            (timing.due, timing.last_run) = (None, Some(Instant::now()));
             timing.repeats = timing.repeats.saturating_add(1);
         };
         self.timings.change(place(workload), begin);
-        timeout(LOOK_TIMEOUT, self.task.look(workload, is_last_try)).await?
+        timeout(RECONCILE_TIMEOUT, self.task.reconcile(workload, is_last_try)).await?
     }
 }
 
@@ -162,22 +166,20 @@ mod tests {
 
     use super::*;
 
-    /// Takes a tenth of a second, and notes the namespace and the second at which each look began.
+    /// Takes a tenth of a second, and notes the namespace and the second at which each run began.
     struct Mock {
         start: Instant,
         fails: bool,
-        looks: Mutex<Vec<(String, u64)>>,
+        runs: Mutex<Vec<(String, u64)>>,
     }
 
     impl Task for Mock {
-        fn look<'a>(
+        fn reconcile<'a>(
             &'a self,
             workload: &'a WorkloadRef,
             _: bool,
         ) -> BoxFuture<'a, Result<Option<Duration>>> {
-            self.looks
-                .lock()
-                .push((workload.namespace.to_string(), self.start.elapsed().as_secs()));
+            self.runs.lock().push((workload.namespace.to_string(), self.start.elapsed().as_secs()));
             Box::pin(async {
                 sleep(Duration::from_millis(100)).await;
                 anyhow::ensure!(!self.fails, "no");
@@ -187,7 +189,7 @@ mod tests {
     }
 
     fn schedule(fails: bool) -> Arc<Schedule<Mock>> {
-        Schedule::new(Arc::new(Mock { start: Instant::now(), fails, looks: Mutex::default() }))
+        Schedule::new(Arc::new(Mock { start: Instant::now(), fails, runs: Mutex::default() }))
     }
 
     fn workload(namespace: &str, number: usize) -> WorkloadRef {
@@ -195,8 +197,8 @@ mod tests {
     }
 
     fn seconds(schedule: &Schedule<Mock>, namespace: &str) -> Vec<u64> {
-        let looks = schedule.task.looks.lock();
-        looks.iter().filter(|look| look.0 == namespace).map(|look| look.1).collect()
+        let runs = schedule.task.runs.lock();
+        runs.iter().filter(|run| run.0 == namespace).map(|run| run.1).collect()
     }
 
     #[tokio::test(start_paused = true)]
@@ -241,8 +243,8 @@ mod tests {
     async fn reviews_crowd_out_no_departure() {
         let schedule = schedule(false);
         for number in 0..MAX_WORKLOADS {
-            let forged = workload(&number.to_string(), 0);
-            schedule.add(forged, Duration::ZERO, Cause::Review((None, None)));
+            let other = workload(&number.to_string(), 0);
+            schedule.add(other, Duration::ZERO, Cause::Review((None, None)));
         }
         assert_eq!(schedule.timings.extent().1, MAX_WORKLOADS_FOR_REVIEWS);
         assert!(!schedule.add(workload("more", 0), Duration::ZERO, Cause::Review((None, None))));

@@ -140,6 +140,7 @@ impl Index {
             autoscalers: found.into_iter().collect(),
             namespace_mode: shard.modes.as_ref().and_then(|modes| modes.of(&workload.namespace)),
             freshness: if is_unread { Freshness::Expired } else { shard.hpas.health.freshness() },
+            sees_scaled_objects: self.watches.scaled_objects,
             ..Facts::default()
         }
     }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::annotations::Freeze;
-use super::note::Origin;
+use super::note::Fingerprint;
 use super::{Kind, Mode, Name, ObjectRef, Overrides, ScaleWrites, WorkloadRef};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -44,15 +44,19 @@ pub struct Autoscaler {
     pub finds_target: bool,
     /// It has been aimed at another workload, and `desired` is still the previous one's.
     pub is_retargeted: bool,
-    /// Its Helm release, or else the field manager that wrote it.
-    pub origin: Option<Origin>,
+    /// Its Helm release.
+    pub release: Option<Fingerprint>,
+    /// The field manager that wrote its target.
+    pub manager: Option<Fingerprint>,
     /// A ScaledObject, or the HPA that KEDA made for one.
     pub keda: bool,
     /// KEDA has been told to leave the count alone.
     pub paused: bool,
-    /// It cannot add pods: it cannot compute a count or write one, or scaling up is disabled.
+    /// It may not add the pods that the load calls for.
     pub blind: bool,
-    /// If the workload is at zero, this HPA took it there and will wake it.
+    /// It may scale neither up nor down.
+    pub is_inert: bool,
+    /// If the workload is at zero, this autoscaler may have taken it there, and can wake it.
     pub holds_zero: bool,
     pub overrides: Overrides,
 }
@@ -193,6 +197,14 @@ impl AutoscalerSet {
 
     pub fn is_kedas(&self) -> bool {
         self.members().any(|one| one.keda)
+    }
+
+    pub fn scaled_object(&self) -> Option<&Autoscaler> {
+        self.all.iter().map(Arc::as_ref).find(|one| one.is_scaled_object())
+    }
+
+    pub fn is_inert(&self) -> bool {
+        self.members().all(|one| one.is_inert)
     }
 
     pub fn is_paused(&self) -> bool {

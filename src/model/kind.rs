@@ -16,12 +16,15 @@ pub struct Kind {
 
 pub const USUAL_PATH: [&str; 2] = ["spec", "replicas"];
 
-static BUILT_IN: LazyLock<[Kind; 4]> = LazyLock::new(|| {
+/// The built-in kinds are the first four, and those that are always guarded the last five.
+static KNOWN: LazyLock<[Kind; 6]> = LazyLock::new(|| {
     [
+        ("apps", "replicasets", "ReplicaSet"),
         ("apps", "deployments", "Deployment"),
         ("apps", "statefulsets", "StatefulSet"),
         ("", "replicationcontrollers", "ReplicationController"),
-        ("apps", "replicasets", "ReplicaSet"),
+        ("argoproj.io", "rollouts", "Rollout"),
+        ("apps.openshift.io", "deploymentconfigs", "DeploymentConfig"),
     ]
     .map(|(group, resource, name)| Kind {
         group: group.to_owned(),
@@ -34,16 +37,16 @@ static BUILT_IN: LazyLock<[Kind; 4]> = LazyLock::new(|| {
 impl Kind {
     /// The scalable kinds that Kubernetes itself has.
     pub fn built_in() -> &'static [Self] {
-        &*BUILT_IN
+        &KNOWN[..4]
     }
 
     /// Those that the chart always sends. It sends ReplicaSets only to those who ask for it.
     pub fn always_guarded() -> &'static [Self] {
-        &BUILT_IN[..3]
+        &KNOWN[1..]
     }
 
     pub fn built_in_named_by(reference: &ObjectRef) -> Option<&'static Self> {
-        BUILT_IN.iter().find(|kind| kind.is_named_by(reference))
+        Self::built_in().iter().find(|kind| kind.is_named_by(reference))
     }
 
     /// The built-in kind that a reference aims at and misses.
@@ -53,7 +56,7 @@ impl Kind {
                 .iter()
                 .any(|name| reference.kind.eq_ignore_ascii_case(name))
         };
-        let meant = BUILT_IN.iter().find(is_meant)?;
+        let meant = Self::built_in().iter().find(is_meant)?;
         (!may_be_custom(reference.group()) && !meant.is_named_by(reference)).then_some(meant)
     }
 
@@ -62,9 +65,13 @@ impl Kind {
         self.name == "ReplicaSet"
     }
 
-    /// A change of annotations raises its generation.
-    pub fn counts_annotations(&self) -> bool {
-        *self == BUILT_IN[0]
+    pub fn is_deployment(&self) -> bool {
+        (&*self.group, &*self.name) == ("apps", "Deployment")
+    }
+
+    /// Its controller is known to run one pod if the count is absent.
+    pub fn takes_no_count_for_one(&self) -> bool {
+        (&*self.group, &*self.name) == ("argoproj.io", "Rollout")
     }
 
     pub fn is_named_by(&self, reference: &ObjectRef) -> bool {

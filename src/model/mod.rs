@@ -7,6 +7,7 @@ pub mod kind;
 mod owner;
 mod readers;
 mod reference;
+pub mod windows;
 pub mod writer;
 
 pub use autoscaler::{Autoscaler, AutoscalerKind, AutoscalerSet};

@@ -1,6 +1,7 @@
 //! The one table of writers. The rules, `status`, `audit` and `doctor` all read it.
 //!
-//! A client picks its own field manager, so a row earns a writer no trust.
+//! A writer that has no row gets the usual rules, so a row only makes an exception or improves
+//! advice. A client picks its own field manager, so no row gets a writer past a freeze.
 
 /// Where `kubectl apply` and Argo CD store the manifest that they applied.
 pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
@@ -21,25 +22,13 @@ pub enum Tool {
     TerraformResource,
     /// `kubectl edit`, `patch`, `create` and the like, which no pipeline does again.
     KubectlOneOff,
+    Flagger,
+    ArgoRollouts,
     Keda,
     HpaController,
     /// An operator, most likely.
     #[default]
     Other,
-}
-
-/// How a writer goes about a count.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Conduct {
-    /// It sends a manifest once and leaves, so only the guard can land a count that was held.
-    DeploysOnce,
-    /// It sends a manifest, and sends it again for as long as the stored count differs.
-    Syncs,
-    /// It destroys what was not created as it planned, and shows any addition as drift.
-    Plans,
-    Autoscales,
-    /// It may try again, or it may not.
-    Unknown,
 }
 
 /// Where the manifest that a writer last sent can be read.
@@ -59,11 +48,10 @@ pub struct Row {
     pub managers: &'static [&'static str],
     /// Any other field manager with one of these in its name is this tool too.
     marks: &'static [&'static str],
-    pub conduct: Conduct,
-    /// A count that it stops naming is kept even with no autoscaler, unless the chart says not.
-    pub keeps_dropped_count: bool,
-    /// It may send a dry run first, and skip the write if that would change nothing.
-    pub skips_after_dry_run: bool,
+    /// It would show the guard's note as drift.
+    pub shuns_notes: bool,
+    /// Its dry run is for a person to read, and never takes the place of a write.
+    pub only_previews: bool,
     pub manifest: ManifestStore,
     /// How to stop it from sending a count.
     pub fix: &'static str,
@@ -73,32 +61,28 @@ static OTHER: Row = Row {
     tool: Tool::Other,
     managers: &[],
     marks: &[],
-    conduct: Conduct::Unknown,
-    keeps_dropped_count: false,
-    skips_after_dry_run: false,
+    shuns_notes: false,
+    only_previews: false,
     manifest: ManifestStore::Nowhere,
     fix: "Remove spec.replicas from the manifest. To change capacity, change the autoscaler's \
           range or use hpa-guard freeze.",
 };
 
-static TABLE: [Row; 11] = [
+static TABLE: [Row; 13] = [
     Row {
         tool: Tool::Helm,
         // Helm's field manager is the name of its program.
         managers: &["helm", "helm3", "helm4", "helm.exe", "helm-controller"],
         marks: &["helm", "nelm", "werf"],
-        conduct: Conduct::DeploysOnce,
-        keeps_dropped_count: true,
-        skips_after_dry_run: true,
         manifest: ManifestStore::HelmRelease,
         fix: "Make the chart leave spec.replicas out. If a value such as autoscaling.enabled does \
               that, see that the workload does not get a second HPA from it.",
+        ..OTHER
     },
     Row {
         tool: Tool::KubectlApply,
         managers: &["kubectl", "kubectl-client-side-apply"],
-        conduct: Conduct::DeploysOnce,
-        keeps_dropped_count: true,
+        only_previews: true,
         manifest: ManifestStore::Annotation(LAST_APPLIED),
         ..OTHER
     },
@@ -106,8 +90,6 @@ static TABLE: [Row; 11] = [
         tool: Tool::ArgoCd,
         managers: &["argocd-controller"],
         marks: &["argocd"],
-        conduct: Conduct::Syncs,
-        keeps_dropped_count: true,
         manifest: ManifestStore::Annotation(LAST_APPLIED),
         fix: "Remove spec.replicas from the manifest in Git, or list /spec/replicas under the \
               Application's ignoreDifferences, with RespectIgnoreDifferences=true.",
@@ -117,9 +99,6 @@ static TABLE: [Row; 11] = [
         tool: Tool::Flux,
         managers: &["kustomize-controller"],
         marks: &["kustomize-controller"],
-        conduct: Conduct::DeploysOnce,
-        keeps_dropped_count: true,
-        skips_after_dry_run: true,
         fix: "Remove spec.replicas from the manifest in Git, or drop it with a patch in the Flux \
               Kustomization.",
         ..OTHER
@@ -127,7 +106,6 @@ static TABLE: [Row; 11] = [
     Row {
         tool: Tool::Kapp,
         managers: &["kapp"],
-        conduct: Conduct::DeploysOnce,
         manifest: ManifestStore::Annotation(KAPP_ORIGINAL),
         fix: "Remove spec.replicas from the manifest, and give kapp a rebase rule that copies it \
               from the existing object.",
@@ -136,7 +114,8 @@ static TABLE: [Row; 11] = [
     Row {
         tool: Tool::TerraformManifest,
         managers: &["Terraform"],
-        conduct: Conduct::Plans,
+        shuns_notes: true,
+        only_previews: true,
         fix: "Remove replicas from the kubernetes_manifest, or add spec.replicas to its \
               computed_fields beside metadata.labels and metadata.annotations.",
         ..OTHER
@@ -145,22 +124,19 @@ static TABLE: [Row; 11] = [
         tool: Tool::TerraformResource,
         managers: &["HashiCorp"],
         marks: &["terraform-provider-"],
+        shuns_notes: true,
         fix: "Add spec[0].replicas to ignore_changes in the Terraform resource's lifecycle block.",
         ..OTHER
     },
     // Some pipelines deploy with it, so it is no one-off.
     Row { managers: &["kubectl-replace"], ..OTHER },
     Row { tool: Tool::KubectlOneOff, managers: &["oc"], marks: &["kubectl-"], ..OTHER },
-    Row {
-        tool: Tool::Keda,
-        managers: &["keda", "keda-operator"],
-        conduct: Conduct::Autoscales,
-        ..OTHER
-    },
+    Row { tool: Tool::Flagger, managers: &["flagger"], ..OTHER },
+    Row { tool: Tool::ArgoRollouts, managers: &["rollouts-controller"], ..OTHER },
+    Row { tool: Tool::Keda, managers: &["keda", "keda-operator"], ..OTHER },
     Row {
         tool: Tool::HpaController,
         managers: &["kube-controller-manager", "k3s", "vpa-recommender"],
-        conduct: Conduct::Autoscales,
         ..OTHER
     },
 ];
@@ -175,12 +151,6 @@ impl Tool {
 
     pub fn row(self) -> &'static Row {
         TABLE.iter().find(|row| row.tool == self).unwrap_or(&OTHER)
-    }
-
-    /// The default of the chart's `keepDroppedCountFor`.
-    pub fn managers_whose_dropped_count_is_kept() -> impl Iterator<Item = &'static str> {
-        let rows = TABLE.iter().filter(|row| row.keeps_dropped_count);
-        rows.flat_map(|row| row.managers.iter().copied())
     }
 }
 

@@ -1,20 +1,12 @@
 //! An autoscaler's going, and whether it was part of the deploy that was held.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
-use super::asks::{Ask, Trace};
-use super::{Facts, notes};
-use crate::model::note::Origin;
-use crate::model::{Autoscaler, AutoscalerKind, Mode, Name};
-
-/// Without the guard a raise would have lasted for the HPA's scale-down window.
-pub(super) const RAISE_WITHIN: SignedDuration = SignedDuration::from_mins(5);
-/// Without the guard a fall would have lasted until the HPA's next sync.
-const LOWER_WITHIN: SignedDuration = SignedDuration::from_secs(10);
-/// Longer than a follow-up is tried for.
-pub const DEPARTURE_MATTERS_FOR: SignedDuration = SignedDuration::from_mins(3);
-/// For the garbage collector to take KEDA's HPA after its ScaledObject.
-const GO_TOGETHER_WITHIN: SignedDuration = SignedDuration::from_secs(20);
+use super::Facts;
+use super::history::{Ask, Evidence};
+use crate::model::note::Fingerprint;
+use crate::model::windows::{GO_TOGETHER_WITHIN, LOWER_WITHIN, RAISE_WITHIN};
+use crate::model::{Autoscaler, AutoscalerKind, Mode, Name, Tool};
 
 /// An autoscaler that a guard pod saw leave a workload.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -23,40 +15,45 @@ pub struct Departure {
     pub name: Name,
     pub kind: AutoscalerKind,
     pub is_kedas: bool,
-    pub origin: Option<Origin>,
+    /// It, or another just before it, was only aimed elsewhere, as a canary tool does for a while.
+    pub is_parked: bool,
+    pub release: Option<Fingerprint>,
+    pub manager: Option<Fingerprint>,
     pub mode: Option<Mode>,
-    /// The counts that it last saw, wanted, and was frozen at. Not known after a gap in the watch.
-    pub counts: Option<[i32; 3]>,
+    /// The counts that it last saw, wanted and was frozen at, and its minimum. They are not known
+    /// after a gap in the watch.
+    pub counts: Option<[i32; 4]>,
 }
 
 impl Departure {
-    /// `earlier` is the same workload's previous one.
-    pub fn of(gone: &Autoscaler, after_gap: bool, earlier: Option<Self>, now: Timestamp) -> Self {
-        let frozen = gone.overrides.freeze.as_ref().map(|freeze| freeze.replicas);
-        let this = Self {
+    pub fn of(gone: &Autoscaler, still_exists: bool, after_gap: bool, now: Timestamp) -> Self {
+        let frozen = gone.overrides.freeze.as_ref().map_or(gone.desired, |freeze| freeze.replicas);
+        Self {
             time: now,
             name: gone.name.clone(),
             kind: gone.kind,
             is_kedas: gone.keda,
-            origin: gone.origin,
+            is_parked: still_exists,
+            release: gone.release,
+            manager: gone.manager,
             mode: gone.overrides.mode,
-            counts: (!after_gap).then_some([
-                gone.current,
-                gone.desired,
-                frozen.unwrap_or(gone.desired),
-            ]),
-        };
-        let goes_with = |earlier: &Self| {
-            (earlier.is_kedas && gone.keda && earlier.kind != gone.kind)
-                && now.duration_since(earlier.time) <= GO_TOGETHER_WITHIN
-        };
+            counts: (!after_gap).then_some([gone.current, gone.desired, frozen, gone.min]),
+        }
+    }
+
+    /// What is known once this has followed the same workload's previous departure.
+    #[must_use]
+    pub fn after(self, earlier: Option<Self>) -> Self {
+        let Some(earlier) = earlier else { return self };
+        let is_parked = self.is_parked || (earlier.is_parked && earlier.name != self.name);
+        let go_together = (earlier.is_kedas && self.is_kedas && earlier.kind != self.kind)
+            && self.time.duration_since(earlier.time) <= GO_TOGETHER_WITHIN;
         // The ScaledObject is what was deployed, and its HPA is what knew the count.
-        match (earlier, gone.kind) {
-            (None, _) => this,
+        match self.kind {
             // This one may not have seen the other's last write.
-            (Some(other), _) if !goes_with(&other) => Self { counts: None, ..this },
-            (Some(object), AutoscalerKind::Hpa) => Self { counts: this.counts, ..object },
-            (Some(hpa), AutoscalerKind::ScaledObject) => Self { counts: hpa.counts, ..this },
+            _ if !go_together => Self { counts: None, is_parked, ..self },
+            AutoscalerKind::Hpa => Self { counts: self.counts, is_parked, ..earlier },
+            AutoscalerKind::ScaledObject => Self { counts: earlier.counts, is_parked, ..self },
         }
     }
 
@@ -67,12 +64,15 @@ impl Departure {
         if ask.count > ask.kept {
             return apart <= RAISE_WITHIN;
         }
-        apart <= LOWER_WITHIN && ask.origin.is_some() && ask.origin == self.origin
+        // Helm's field manager is the name of its program, so only its release says who it is.
+        let is_same_writer = self.manager == Some(Fingerprint::of(&ask.manager))
+            || (ask.release.is_some() && Tool::of(&ask.manager) == Tool::Helm);
+        apart <= LOWER_WITHIN && !self.is_parked && self.release == ask.release && is_same_writer
     }
 }
 
 /// The ask that deleting this autoscaler would strand, for a warning to whoever does.
-pub fn stranded_by<'a>(deleted: &Autoscaler, facts: &'a Facts, now: Timestamp) -> Option<&'a Ask> {
+pub fn stranded_by(deleted: &Autoscaler, facts: &Facts, now: Timestamp) -> Option<Ask> {
     let goes_too = |other: &Autoscaler| {
         (other.kind, &other.name) == (deleted.kind, &deleted.name) || deleted.has_made(other)
     };
@@ -80,18 +80,7 @@ pub fn stranded_by<'a>(deleted: &Autoscaler, facts: &'a Facts, now: Timestamp) -
     let is_last = (deleted.kind == AutoscalerKind::ScaledObject || !deleted.keda)
         && facts.autoscalers.all().iter().all(|other| goes_too(other));
     let lands = |ask: &Ask| {
-        ask.trace == Trace::Note && Departure::of(deleted, false, None, now).calls_for(ask)
+        ask.evidence == Evidence::Note && Departure::of(deleted, false, false, now).calls_for(ask)
     };
-    facts.memories.ask(now).filter(|ask| is_last && !lands(ask))
-}
-
-/// A review may refine a note's time, but only within the time for which a repeat keeps the old
-/// note. That keeps a second upgrade in time, and a forged review powerless.
-pub(super) fn refined(noted: Ask, remembered: Option<&Ask>) -> Ask {
-    let is_repeat = |ask: &&Ask| {
-        (ask.trace, ask.count, &ask.manager) == (Trace::Note, noted.count, &noted.manager)
-            && (SignedDuration::ZERO..=notes::KEPT_FOR)
-                .contains(&ask.time.duration_since(noted.time))
-    };
-    Ask { time: remembered.filter(is_repeat).map_or(noted.time, |ask| ask.time), ..noted }
+    facts.remembered_ask(now).filter(|ask| is_last && !ask.awaits_autoscaler && !lands(ask))
 }

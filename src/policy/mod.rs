@@ -1,8 +1,9 @@
 //! Who sets the count and who owns the field: plain functions of plain types.
 
-pub mod asks;
 mod decide;
 pub mod departure;
+pub mod history;
+mod last_ask;
 mod notes;
 pub mod ownership;
 pub mod plan;
@@ -11,13 +12,15 @@ mod rules;
 mod tests;
 mod write;
 
+use jiff::Timestamp;
+
 pub use self::decide::{Outcome, decide};
-pub use self::notes::NoteEdit;
+pub use self::last_ask::last_ask;
+pub use self::notes::{NoteEdit, wait_for_autoscaler};
 pub use self::write::{Manifest, StoredObject, Write};
 
-use self::asks::Memories;
-use self::ownership::Manager;
-use crate::model::{AutoscalerSet, Kind, Mode, ObjectRef, OwnerKind, ScaleWrites, Tool};
+use self::history::{Ask, Memories};
+use crate::model::{AutoscalerSet, Kind, Mode, OwnerKind, ScaleWrites, Tool};
 
 /// The names that the HPA controller is known to write under.
 pub const AUTOSCALER_USERS: [&str; 3] = [
@@ -30,18 +33,7 @@ pub const AUTOSCALER_USERS: [&str; 3] = [
 pub struct FollowUpSettings {
     /// The name under which the guard itself writes.
     pub user: String,
-    pub helm_client_side: bool,
-    /// Field managers whose held count is handed back, beside the deploy tools.
-    pub hand_back_for: Vec<String>,
     pub owners: Vec<OwnerKind>,
-}
-
-impl FollowUpSettings {
-    /// The owner's kind, with the path of the field that follows this workload.
-    pub fn owner_kind(&self, owner: &ObjectRef, workload: &str) -> Option<&Kind> {
-        let listed = self.owners.iter().find(|listed| listed.follows(owner, workload))?;
-        Some(&listed.kind)
-    }
 }
 
 #[derive(Clone, Debug)]
@@ -53,7 +45,6 @@ pub struct Settings {
     pub trusted_groups: Vec<String>,
     pub release_ownership: bool,
     pub keep_managers: Vec<String>,
-    pub keep_dropped_count_for: Vec<String>,
     /// Absent if the guard only reports.
     pub follow_up: Option<FollowUpSettings>,
 }
@@ -68,9 +59,6 @@ impl Default for Settings {
             trusted_groups: Vec::new(),
             release_ownership: true,
             keep_managers: Tool::ArgoCd.row().managers.iter().map(|&name| name.into()).collect(),
-            keep_dropped_count_for: Tool::managers_whose_dropped_count_is_kept()
-                .map(String::from)
-                .collect(),
             follow_up: None,
         }
     }
@@ -85,9 +73,11 @@ impl Settings {
         self.follow_up.as_ref().is_some_and(|follow_up| follow_up.user == user)
     }
 
-    /// A deploy tool that drops a count means "leave it". An operator that does means 1.
-    pub fn deploys(&self, manager: Manager) -> bool {
-        self.keep_dropped_count_for.iter().any(|name| name == manager.name)
+    /// The kind of the workload's controller, with the field that follows it, if that is listed.
+    pub fn owner_kind(&self, workload: &StoredObject, name: &str) -> Option<&Kind> {
+        let ((owner, _), owners) =
+            (workload.controller.as_ref()?, &self.follow_up.as_ref()?.owners);
+        owners.iter().find(|listed| listed.follows(owner, name)).map(|listed| &listed.kind)
     }
 
     fn trusts(&self, write: &Write) -> bool {
@@ -104,12 +94,25 @@ pub struct Facts {
     pub autoscalers: AutoscalerSet,
     pub namespace_mode: Option<Mode>,
     pub freshness: Freshness,
+    /// ScaledObjects are watched, so one that is not among the autoscalers does not exist.
+    pub sees_scaled_objects: bool,
     pub memories: Memories,
 }
 
 impl Facts {
     pub fn mode(&self, settings: &Settings) -> Mode {
         self.autoscalers.mode(self.namespace_mode, settings.mode)
+    }
+
+    /// Whether KEDA acts on the workload. Its HPA may have outlived its ScaledObject.
+    pub fn is_run_by_keda(&self) -> bool {
+        self.autoscalers.is_kedas()
+            && (!self.sees_scaled_objects || self.autoscalers.scaled_object().is_some())
+    }
+
+    /// The last ask by this guard pod's memory alone.
+    pub fn remembered_ask(&self, now: Timestamp) -> Option<Ask> {
+        last_ask(None, &[&self.memories.history], now)
     }
 }
 
@@ -135,7 +138,7 @@ pub enum Verdict {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Decision {
     pub verdict: Verdict,
-    /// A name for records and messages. Nothing that is done depends on it.
+    /// The rule that gave the verdict. Records keep its name, and are read back by it.
     pub reason: Reason,
     pub mode: Mode,
     /// The workload has an autoscaler that the guard is sure of.
@@ -151,13 +154,12 @@ impl Decision {
         }
     }
 
-    /// Passes by rows 5 to 7 count too, or a fight through `/scale` or zero would leave no trace.
+    /// A count that an untrusted user moves is recorded too, or a fight would leave no trace.
     fn is_recorded(self) -> bool {
+        use Reason::{Blind, HpaOwnsCount, MovesPods, ScaleWrite, TrustedByAutoscaler, Zero};
         self.verdict != Verdict::Pass
-            || matches!(
-                self.reason,
-                Reason::ScaleWrite | Reason::Zero | Reason::Blind | Reason::TrustedByAutoscaler
-            )
+            || [TrustedByAutoscaler, MovesPods, ScaleWrite, Zero, Blind, HpaOwnsCount]
+                .contains(&self.reason)
     }
 }
 
@@ -170,6 +172,7 @@ pub enum Reason {
     CompetingHpas,
     Trusted,
     TrustedByAutoscaler,
+    MovesPods,
     ScaleWrite,
     OutOfRange,
     Zero,
@@ -198,6 +201,7 @@ impl Reason {
             Self::Frozen => ("frozen", Some(2)),
             Self::CompetingHpas => ("competing-hpas", Some(3)),
             Self::Trusted | Self::TrustedByAutoscaler => ("trusted", Some(4)),
+            Self::MovesPods => ("moves-pods", Some(4)),
             Self::ScaleWrite => ("scale-write", Some(5)),
             Self::OutOfRange => ("out-of-range", Some(5)),
             Self::Zero => ("zero", Some(6)),

@@ -1,18 +1,19 @@
-//! When a write leaves a note, which writes end it, and for how long it can be believed.
+//! When a write leaves a note, which writes end it, and how far it can be believed.
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::asks::REPORT_WITHIN;
-use super::ownership::Ownership;
-use super::{Decision, Manifest, Settings, StoredObject, Write};
-use crate::model::note::{Note, Origin};
-use crate::model::writer::Conduct;
-use crate::model::{Tool, Via};
+use super::history::{Ask, Evidence, Rewrites};
+use super::{Manifest, StoredObject, Write};
+use crate::model::note::{Fingerprint, Note};
+use crate::model::windows::{
+    CLOCK_SKEW, REPORT_WITHIN, WAIT_AFTER_DROP, WAIT_AFTER_HELM, WOKEN_WITHIN,
+};
+use crate::model::{Name, Tool, Via};
 
-/// A repeat within this time keeps the note, so that no loop feeds on a changing one.
-pub const KEPT_FOR: SignedDuration = SignedDuration::from_secs(30);
-/// Another guard pod's clock may have written the note.
-const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(2);
+/// More than a burst of deploys makes, even with the API server's retries.
+const REWRITES_OF_A_LOOP: u8 = 20;
+/// Four field managers, each with its user.
+const MAX_WRITERS: usize = 8;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum NoteEdit {
@@ -20,132 +21,214 @@ pub enum NoteEdit {
     Set(Note),
     /// A later ask has taken its place.
     End,
-    /// It is too old to mean anything, and would have the guard called for every update.
+    /// It is of no more use, and would have the guard called for every update.
     Sweep,
 }
 
+/// A hold whose asked count may have to land later.
+#[derive(Clone, Copy)]
+pub(super) struct Hold {
+    pub asked: i32,
+    pub kept: i32,
+    pub awaits_autoscaler: bool,
+    /// How many server-side appliers it leaves owning the count.
+    pub appliers: usize,
+}
+
+/// How long a fall to 1 is held for an autoscaler to come.
+pub fn wait_for_autoscaler(is_dropped: bool) -> SignedDuration {
+    if is_dropped { WAIT_AFTER_DROP } else { WAIT_AFTER_HELM }
+}
+
+impl Note {
+    pub fn end_of_wait(&self) -> Timestamp {
+        self.time.checked_add(wait_for_autoscaler(self.is_dropped)).unwrap_or(Timestamp::MAX)
+    }
+
+    /// A write that changes nothing may show no field manager, and is then known by its user.
+    fn is_by(&self, write: &Write) -> bool {
+        let name = write.manager.map_or(write.user, |by| by.name);
+        name == self.manager || self.writers.contains(&Fingerprint::of(name))
+    }
+}
+
 impl StoredObject {
-    /// The note, if it is this very object's and may still be reported.
-    pub(super) fn recent_note(&self, now: Timestamp) -> Option<&Note> {
-        self.note.as_ref().filter(|note| {
-            let age = now.duration_since(note.time);
-            note.uid == self.uid && note.asked >= 0 && (-CLOCK_SKEW..=REPORT_WITHIN).contains(&age)
+    /// The note, unless it came with a copy of the object, as from a backup.
+    pub(super) fn own_note(&self) -> Option<&Note> {
+        self.note.as_ref().filter(|note| note.uid == self.uid && note.asked >= 0)
+    }
+
+    /// The note, if it still says what was last asked for. An apply that no guard pod answered
+    /// shows as one more owner of the count.
+    pub(super) fn open_note(&self, now: Timestamp) -> Option<&Note> {
+        self.own_note().filter(|note| {
+            !note.is_contested && self.appliers <= note.appliers && note.time <= now + CLOCK_SKEW
         })
     }
 
-    /// The same, unless an apply has named the live count while no guard pod answered.
-    pub(super) fn unanswered_note(&self, now: Timestamp) -> Option<&Note> {
-        self.recent_note(now).filter(|note| self.appliers <= note.appliers)
-    }
-
-    /// The same, if nothing has changed the spec since. Only such a note is ever written.
+    /// The open note, if nothing has changed the spec since. Only its count is ever written.
     pub(super) fn current_note(&self, now: Timestamp) -> Option<&Note> {
-        self.unanswered_note(now).filter(|note| {
-            let is_untouched = note.stored_generation.map_or_else(
-                || matches!(self.generation.checked_sub(note.generation), Some(0 | 1)),
-                |stored| stored == self.generation,
-            );
+        self.open_note(now).filter(|note| {
+            let is_untouched = match (note.stored_generation, note.earlier_generation) {
+                (None, Some(earlier)) => {
+                    matches!(self.generation.checked_sub(earlier), Some(0 | 1))
+                }
+                (stored, _) => stored == Some(self.generation),
+            };
             is_untouched && self.count == Some(note.live)
         })
     }
+
+    /// It stands until the spec really changes, which a later webhook may keep from happening.
+    pub(super) fn contested_note(&self) -> Option<&Note> {
+        self.own_note()
+            .filter(|note| note.is_contested && Some(self.generation) <= note.stored_generation)
+    }
+
+    pub(super) fn awaiting_note(&self, now: Timestamp) -> Option<&Note> {
+        self.current_note(now).filter(|note| note.awaits_autoscaler)
+    }
+
+    pub(super) fn noted_ask(&self, now: Timestamp) -> Option<Ask> {
+        self.open_note(now).map(|note| Ask {
+            time: note.time,
+            count: note.asked,
+            kept: note.live,
+            evidence: Evidence::Note,
+            awaits_autoscaler: note.awaits_autoscaler,
+            uid: note.uid.clone(),
+            user: Name::default(),
+            manager: note.manager.clone(),
+            release: self.release,
+        })
+    }
 }
 
-/// What the autoscaler must have come with, for its going to be part of the same deploy.
-pub(super) fn origin(manager: &str, release: Option<Origin>) -> Option<Origin> {
-    if Tool::of(manager) == Tool::Helm { release } else { Origin::manager(manager) }
-}
-
+/// `hold` is present if the write is to leave a note.
 pub(super) fn settle(
     write: &Write,
-    decision: Decision,
-    ownership: Ownership,
-    settings: &Settings,
+    hold: Option<Hold>,
+    is_held: bool,
+    has_autoscaler: bool,
     now: Timestamp,
 ) -> NoteEdit {
+    let before = write.before;
     if write.via != Via::Workload {
         return NoteEdit::Leave;
     }
-    if write.asked == write.live {
-        return after_same_count(write, now);
+    if !write.has_room_for_note {
+        return if before.note.is_some() { NoteEdit::End } else { NoteEdit::Leave };
     }
-    let kept = decision.kept_count();
-    if let (Some(asked), Some(kept), true) = (write.named(), kept, gets_note(write, settings)) {
-        return NoteEdit::Set(note(write, asked, kept, decision, ownership, now));
-    }
-    // A dry run shows the end too, so that a tool which skips idle writes sends this one.
-    match write.before.recent_note(now) {
-        Some(note) if kept.is_none() || write.named() != Some(note.asked) => NoteEdit::End,
+    let keeps_count = is_held || write.asked == write.live;
+    let edit = if let Some(contested) = before.contested_note().filter(|_| keeps_count) {
+        NoteEdit::Set(contested.clone())
+    } else if let Some(hold) = hold {
+        NoteEdit::Set(note_of(write, hold, now))
+    } else if write.asked == write.live {
+        after_same_count(write, has_autoscaler, now)
+    } else if before.note.is_some() {
+        NoteEdit::End
+    } else {
+        NoteEdit::Leave
+    };
+    if write.is_dry_run { preview(write, edit) } else { edit }
+}
+
+/// A dry run gets no note, or every diff would show it. It does show that another ask ends the
+/// stored one, so that a tool which skips idle writes sends this one.
+fn preview(write: &Write, edit: NoteEdit) -> NoteEdit {
+    match (edit, &write.before.note) {
+        (NoteEdit::Set(new), Some(old)) if new.asked != old.asked => NoteEdit::End,
+        (NoteEdit::End, _) => NoteEdit::End,
         _ => NoteEdit::Leave,
     }
 }
 
-/// A dry run gets none, or every diff would show it.
-fn gets_note(write: &Write, settings: &Settings) -> bool {
-    let Some((follow_up, by)) = settings.follow_up.as_ref().zip(write.manager) else {
-        return false;
-    };
-    let is_listed = follow_up.hand_back_for.iter().any(|name| name == by.name);
-    let deploys_once = write.tool.row().conduct == Conduct::DeploysOnce
-        && origin(by.name, write.release).is_some();
-    !write.is_dry_run && (deploys_once || is_listed)
-}
-
-fn note(
-    write: &Write,
-    asked: i32,
-    kept: i32,
-    decision: Decision,
-    ownership: Ownership,
-    now: Timestamp,
-) -> Note {
+fn note_of(write: &Write, hold: Hold, now: Timestamp) -> Note {
     let before = write.before;
-    let changes_spec = write.changes_spec || write.live != Some(kept);
-    let new = Note {
-        asked,
-        live: kept,
+    // The wait for an autoscaler runs from the first write that asked.
+    if let Some(note) = before.awaiting_note(now).filter(|_| hold.awaits_autoscaler) {
+        return carried(note, write);
+    }
+    let changes_spec = write.changes_spec || write.live != Some(hold.kept);
+    let alike = before
+        .current_note(now)
+        .filter(|old| (old.asked, old.awaits_autoscaler) == (hold.asked, hold.awaits_autoscaler));
+    if let Some(old) =
+        alike.filter(|old| old.is_by(write) && !(changes_spec || write.changes_annotations))
+    {
+        return old.clone();
+    }
+    // Writers that ask for the same count share the note, or they would wake each other.
+    let own = [write.manager_name(), write.user].map(Fingerprint::of);
+    let others = alike.into_iter().flat_map(|old| &old.writers).filter(|it| !own.contains(it));
+    let writers = own.iter().chain(others).copied().take(MAX_WRITERS).collect();
+    Note {
+        asked: hold.asked,
+        live: hold.kept,
         time: Timestamp::from_millisecond(now.as_millisecond()).unwrap_or(now),
         uid: before.uid.clone(),
-        generation: before.generation,
-        awaits_autoscaler: !decision.is_targeted,
-        stored_generation: Some(before.next_generation(changes_spec)),
-        appliers: ownership.appliers_left(write),
-        manager: write.manager.map_or("", |by| by.name).into(),
-    };
-    let is_repeat = |old: &&Note| {
-        (old.asked, old.live, old.awaits_autoscaler, &old.manager)
-            == (asked, kept, new.awaits_autoscaler, &new.manager)
-            && !(changes_spec || write.changes_annotations)
-            && now.duration_since(old.time) < KEPT_FOR
-    };
-    before.current_note(now).filter(is_repeat).cloned().unwrap_or(new)
+        stored_generation: Some(write.next_generation(changes_spec)),
+        earlier_generation: None,
+        appliers: hold.appliers,
+        manager: write.manager_name().into(),
+        writers,
+        awaits_autoscaler: hold.awaits_autoscaler,
+        is_dropped: write.manifest == Manifest::NoCount,
+        is_contested: false,
+    }
 }
 
-/// The guard is called for such a write only while the stored note may be current.
-fn after_same_count(write: &Write, now: Timestamp) -> NoteEdit {
-    let before = write.before;
-    let Some(note) = before.recent_note(now) else {
-        let is_swept = before.note.is_some() && !write.is_dry_run;
-        return if is_swept { NoteEdit::Sweep } else { NoteEdit::Leave };
-    };
-    let deploys = matches!(write.tool.row().conduct, Conduct::DeploysOnce | Conduct::Syncs);
-    let applies = write.manager.is_some_and(|by| by.applies);
-    match write.manifest {
-        // kapp stores the manifest of its held write in a second one.
-        Manifest::Count(count) if count == note.asked => {
-            let is_changed = write.changes_spec || write.changes_annotations;
-            let current = before.current_note(now).filter(|_| is_changed && !write.is_dry_run);
-            current.map_or(NoteEdit::Leave, |note| {
-                NoteEdit::Set(Note {
-                    generation: before.generation,
-                    stored_generation: Some(before.next_generation(write.changes_spec)),
-                    ..note.clone()
-                })
-            })
-        }
-        Manifest::Count(_) => NoteEdit::End,
-        Manifest::NoCount if !applies => NoteEdit::End,
-        _ if deploys => NoteEdit::End,
-        // A controller that adds a label asks for no count.
-        _ => NoteEdit::Leave,
+/// The note as it stays current through a write that keeps the count.
+fn carried(note: &Note, write: &Write) -> Note {
+    if !(write.changes_spec || write.changes_annotations) {
+        return note.clone();
     }
+    Note { stored_generation: Some(write.next_generation(write.changes_spec)), ..note.clone() }
+}
+
+fn after_same_count(write: &Write, has_autoscaler: bool, now: Timestamp) -> NoteEdit {
+    let before = write.before;
+    let is_spent = |note: &Note| {
+        Some(note.asked) == write.live
+            || (note.awaits_autoscaler && has_autoscaler)
+            || (before.current_note(now).is_none() && now.duration_since(note.time) > REPORT_WITHIN)
+    };
+    let Some(note) = before.open_note(now).filter(|note| !is_spent(note)) else {
+        return if before.note.is_some() { NoteEdit::Sweep } else { NoteEdit::Leave };
+    };
+    let (ends_it, confirms_it) = match write.manifest {
+        // kapp stores the manifest of its held write in a second one.
+        Manifest::Count(count) => (count != note.asked, true),
+        Manifest::NoCount => (note.is_by(write) && !note.awaits_autoscaler, false),
+        Manifest::Unseen => {
+            // These send the count of their manifest only if it differs from the live one.
+            let sends_differences = matches!(write.tool, Tool::Helm | Tool::TerraformResource);
+            let may_name_it = sends_differences || (note.is_by(write) && !note.is_dropped);
+            (may_name_it || !write.keeps_note, false)
+        }
+    };
+    if ends_it {
+        return NoteEdit::End;
+    }
+    let current = before.current_note(now).filter(|note| confirms_it || note.awaits_autoscaler);
+    current.map_or(NoteEdit::Leave, |note| NoteEdit::Set(carried(note, write)))
+}
+
+/// Stops a loop that feeds on the note, as when two operators ask for different counts. Returns
+/// the rewrites so far if this edit is one more.
+pub(super) fn damp(
+    edit: &mut NoteEdit,
+    write: &Write,
+    earlier: Option<Rewrites>,
+    now: Timestamp,
+) -> Option<Rewrites> {
+    let NoteEdit::Set(note) = edit else { return None };
+    if write.before.note.as_ref() == Some(note) {
+        return None;
+    }
+    let earlier = earlier.filter(|it| now.duration_since(it.time) <= WOKEN_WITHIN);
+    let count = earlier.map_or(1, |it| it.count.saturating_add(1));
+    note.is_contested = count >= REWRITES_OF_A_LOOP;
+    Some(Rewrites { time: now, count })
 }

@@ -3,7 +3,7 @@
 //! The API server rejects an unforced apply of a field that someone else owns
 //! before it calls any webhook. Only an unowned field lets the next apply in.
 
-use super::{Decision, Manifest, Settings, Verdict, Write};
+use super::{Decision, Manifest, Reason, Settings, Verdict, Write};
 use crate::model::{Mode, Via};
 
 #[derive(Clone, Copy, Debug)]
@@ -27,7 +27,9 @@ impl Ownership {
     /// How many server-side appliers own the count once this is done to a write that changes it.
     pub(super) fn appliers_left(self, write: &Write) -> usize {
         match self {
-            Self::Leave => write.manager.is_some_and(|by| by.applies).into(),
+            Self::Leave => {
+                (write.named().is_some() && write.manager.is_some_and(|by| by.applies)).into()
+            }
             Self::Release => 0,
             Self::Restore => write.before.appliers,
         }
@@ -56,6 +58,15 @@ pub fn settle(write: &Write, decision: Decision, settings: &Settings) -> Ownersh
     }
     let (is_scale, is_targeted) = (write.via == Via::Scale, decision.is_targeted);
 
+    // Only the owner of a count may take back its raise under a blind autoscaler.
+    if decision.reason == Reason::Blind && !is_scale {
+        if write.live.map(Verdict::Set) != Some(decision.verdict) {
+            return Ownership::Leave;
+        }
+        if write.is_by_an_owner() {
+            return Ownership::Restore;
+        }
+    }
     if let Verdict::Set(count) = decision.verdict {
         if writer.as_ref().is_some_and(is_released) {
             return Ownership::Release;

@@ -1,14 +1,12 @@
 //! What `doctor` and `explain` say of the guard, and of what its holds lead to.
 
 use anyhow::Result;
-use axum::{Json, Router};
-use base64::prelude::{BASE64_STANDARD, Engine};
-use lab::objects::{Edit, cluster_scoped, crd, deployment, hpa, named, text};
+use lab::objects::{Edit, crd, deployment, hpa, named, text};
 use lab::{Lab, OPERATOR_USER, eventually};
 use serde_json::{Value, json};
 
 use crate::doctor_causes::{finds, require};
-use crate::support::{assert_has, at_rest, content_hpa, guarded, scale_to_three};
+use crate::support::{assert_has, at_rest, content_hpa, guarded, later_webhook, scale_to_three};
 
 #[tokio::test]
 async fn what_the_guard_covers_is_reported_to_an_admin_and_a_viewer() -> Result<()> {
@@ -105,35 +103,8 @@ pub async fn controlled_by(lab: &Lab, owner: &Value) -> Result<Value> {
 
 /// A webhook after the guard's that sets every Deployment named `pinned` to 2.
 pub async fn pin_counts(lab: &Lab) -> Result<()> {
-    let answer = async |Json(review): Json<Value>| {
-        let patch = json!([{"op": "add", "path": "/spec/replicas", "value": 2}]);
-        let patch = BASE64_STANDARD.encode(patch.to_string());
-        let uid = &review["request"]["uid"];
-        let response =
-            json!({"uid": uid, "allowed": true, "patchType": "JSONPatch", "patch": patch});
-        Json(review.with(json!({"request": null, "response": response})))
-    };
-    let (listener, authority) =
-        (tokio::net::TcpListener::bind("127.0.0.1:0").await?, &lab.control_plane.authority);
-    let url = format!("https://localhost:{}/", listener.local_addr()?.port());
-    let acceptor = authority.issue("localhost")?.acceptor()?;
-    tokio::spawn(lab::network::serve_https(listener, acceptor, Router::new().fallback(answer)));
-    let webhook = json!({
-        "name": "pin.example.com",
-        "admissionReviewVersions": ["v1"],
-        "sideEffects": "None",
-        "clientConfig": {"url": url, "caBundle": BASE64_STANDARD.encode(authority.pem())},
-        "matchConditions": [{"name": "pinned", "expression": "request.name == 'pinned'"}],
-        "rules": [{
-            "operations": ["UPDATE"],
-            "apiGroups": ["apps"],
-            "apiVersions": ["v1"],
-            "resources": ["deployments"],
-        }],
-    });
-    let kind = "MutatingWebhookConfiguration";
-    let configuration = cluster_scoped("admissionregistration.k8s.io/v1", kind, "zz-pin");
-    lab.api.create(&configuration.with(json!({"webhooks": [webhook]}))).await.map(drop)
+    let patch = json!([{"op": "add", "path": "/spec/replicas", "value": 2}]);
+    later_webhook(lab, "zz-pin", "request.name == 'pinned'", patch).await
 }
 
 #[tokio::test]

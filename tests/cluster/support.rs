@@ -1,5 +1,7 @@
 use anyhow::{Result, ensure};
-use lab::objects::{Edit, hpa, items, text, utilization};
+use axum::{Json, Router};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use lab::objects::{Edit, cluster_scoped, hpa, items, text, utilization};
 use lab::{Lab, Load, Options, eventually};
 pub use lab::{assert_has, column};
 use serde_json::{Value, json};
@@ -84,4 +86,37 @@ pub fn owners(object: &Value) -> Vec<&str> {
         .filter(|entry| entry["fieldsV1"]["f:spec"]["f:replicas"].is_object())
         .map(|entry| text(entry, "/manager"))
         .collect()
+}
+
+/// Answers each update of a Deployment that meets the condition with this patch. Webhooks run in
+/// the order of their names.
+pub async fn later_webhook(lab: &Lab, name: &str, condition: &str, patch: Value) -> Result<()> {
+    let patch = BASE64_STANDARD.encode(patch.to_string());
+    let answer = async move |Json(review): Json<Value>| {
+        let uid = &review["request"]["uid"];
+        let response =
+            json!({"uid": uid, "allowed": true, "patchType": "JSONPatch", "patch": patch});
+        Json(review.with(json!({"request": null, "response": response})))
+    };
+    let (listener, authority) =
+        (tokio::net::TcpListener::bind("127.0.0.1:0").await?, &lab.control_plane.authority);
+    let url = format!("https://localhost:{}/", listener.local_addr()?.port());
+    let acceptor = authority.issue("localhost")?.acceptor()?;
+    tokio::spawn(lab::network::serve_https(listener, acceptor, Router::new().fallback(answer)));
+    let webhook = json!({
+        "name": format!("{name}.example.com"),
+        "admissionReviewVersions": ["v1"],
+        "sideEffects": "None",
+        "clientConfig": {"url": url, "caBundle": BASE64_STANDARD.encode(authority.pem())},
+        "matchConditions": [{"name": "chosen", "expression": condition}],
+        "rules": [{
+            "operations": ["UPDATE"],
+            "apiGroups": ["apps"],
+            "apiVersions": ["v1"],
+            "resources": ["deployments"],
+        }],
+    });
+    let kind = "MutatingWebhookConfiguration";
+    let configuration = cluster_scoped("admissionregistration.k8s.io/v1", kind, name);
+    lab.api.create(&configuration.with(json!({"webhooks": [webhook]}))).await.map(drop)
 }

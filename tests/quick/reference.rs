@@ -49,7 +49,8 @@ fn described_values(yaml: &str) -> Vec<Described> {
 
 /// The values that the schema allows and that no comment covers.
 fn undescribed(schema: &Value, path: &[String], described: &[Described]) -> Vec<String> {
-    if described.iter().any(|value| value.path == path) {
+    if schema["$ref"] == "#/definitions/removed" || described.iter().any(|value| value.path == path)
+    {
         return Vec::new();
     }
     let Some(properties) = schema["properties"].as_object() else {

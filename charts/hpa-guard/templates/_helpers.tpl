@@ -78,11 +78,16 @@ subjects:
 
 {{/* The kinds that are guarded, as JSON. */}}
 {{- define "hpa-guard.kinds" -}}
-{{- $builtIn := list
+{{- $kinds := list
   (dict "group" "apps" "resource" "deployments")
   (dict "group" "apps" "resource" "statefulsets")
-  (dict "group" "" "resource" "replicationcontrollers") }}
-{{- concat $builtIn .Values.extraKinds | toJson }}
+  (dict "group" "" "resource" "replicationcontrollers")
+  (dict "group" "argoproj.io" "resource" "rollouts")
+  (dict "group" "apps.openshift.io" "resource" "deploymentconfigs") }}
+{{- range .Values.extraKinds }}
+{{- $kinds = pick . "group" "resource" | append $kinds }}
+{{- end }}
+{{- uniq $kinds | toJson }}
 {{- end }}
 
 {{/* Not empty if so. Under --reuse-values, a value newer than the installed chart is absent. */}}

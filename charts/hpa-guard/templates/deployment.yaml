@@ -90,17 +90,8 @@ spec:
             - {{ join "," . | printf "--%s=%s" $flag | quote }}
             {{- end }}
             {{- end }}
-            {{- if hasKey .Values "keepDroppedCountFor" }}
-            - {{ join "," .Values.keepDroppedCountFor | print "--keep-dropped-count-for=" | quote }}
-            {{- end }}
             {{- if include "hpa-guard.followsUp" . }}
             - --follow-up-as=system:serviceaccount:{{ .Release.Namespace }}:{{ $name }}
-            {{- if (.Values.followUp).helmClientSide }}
-            - --helm-client-side
-            {{- end }}
-            {{- with (.Values.followUp).handBackFor }}
-            - {{ join "," . | print "--hand-back-for=" | quote }}
-            {{- end }}
             {{- range (.Values.followUp).owners }}
             {{- $field := printf "%s.%s:%s:%s" .resource .group .kind .replicasPath }}
             - {{ printf "--owners=%s:%s" $field (default "{name}" .workloadName) | quote }}

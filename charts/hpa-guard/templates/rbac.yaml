@@ -16,7 +16,7 @@
 {{- range include "hpa-guard.kinds" . | fromJsonArray }}
 - apiGroups: [{{ quote .group }}]
   resources: [{{ .resource }}]
-  verbs: [get]
+  verbs: [get, patch]
 - apiGroups: [{{ quote .group }}]
   resources: [{{ .resource }}/scale]
   verbs: [patch]

@@ -41,8 +41,9 @@ namespaceSelector:
       values: ["true"]
 {{- end }}
 
+{{- /* A second call would show the guard its own count, as if the writer had asked for that. */}}
 {{- define "hpa-guard.rules" -}}
-reinvocationPolicy: {{ if .once }}Never{{ else }}IfNeeded{{ end }}
+reinvocationPolicy: Never
 rules:
   {{- range include "hpa-guard.kinds" .root | fromJsonArray }}
   - operations: [{{ $.operation }}]
@@ -64,6 +65,11 @@ object{{ $path }}.orValue(-1) != oldObject{{ $path }}.orValue(-1) :
 object.?spec.?replicas.orValue(-1) != oldObject.?spec.?replicas.orValue(-1)
 {{- end }}
 
+{{- /* A write that names the live count must end the note of one that was held. */}}
+{{- define "hpa-guard.hasNote" -}}
+oldObject.metadata.?annotations[?'hpa-guard.io/held'].hasValue()
+{{- end }}
+
 {{- /* Holding a Deployment's own ReplicaSet would stall its rollout. */}}
 {{- define "hpa-guard.notControlled" -}}
 - name: not-a-controlled-replicaset
@@ -72,6 +78,8 @@ object.?spec.?replicas.orValue(-1) != oldObject.?spec.?replicas.orValue(-1)
     !object.metadata.?ownerReferences.orValue([]).exists(owner, owner.?controller.orValue(false))
 {{- end }}
 
+{{- $leavesNotes := include "hpa-guard.followsUp" . }}
+{{- $failsClosed := eq .Values.failurePolicy "Fail" }}
 {{- $annotations := dict }}
 {{- if .Values.disableAksEnforcer }}
 {{- $_ := set $annotations "admissions.enforcer/disabled" "true" }}
@@ -92,18 +100,17 @@ metadata:
   name: {{ include "hpa-guard.fullname" . }}
   {{- include "hpa-guard.marks" (dict "root" . "annotations" $annotations) | nindent 2 }}
 webhooks:
-  {{- if include "hpa-guard.followsUp" . }}
-  # A deploy that names the live count must end the note of one that was held. This comes first and
-  # is never called again, so it cannot mistake a write that has just been held for such a deploy.
+  {{- if and $leavesNotes $failsClosed }}
+  # Only an update that changes the count may fail while the guard is down. This comes first, so it
+  # cannot mistake a write that has just been held for one that leaves the count alone.
   - name: notes.hpa-guard.io
     failurePolicy: Ignore
     {{- include "hpa-guard.webhook" . | nindent 4 }}
-    {{- include "hpa-guard.rules" (dict "root" . "operation" "UPDATE" "once" true) | nindent 4 }}
+    {{- include "hpa-guard.rules" (dict "root" . "operation" "UPDATE") | nindent 4 }}
     matchConditions:
-      - name: has-current-note
+      - name: has-note
         expression: >-
-          oldObject.metadata.?annotations[?'hpa-guard.io/held'].orValue('').contains(
-          '"storedGeneration":' + string(oldObject.metadata.?generation.orValue(0)) + ',') &&
+          {{ include "hpa-guard.hasNote" . }} &&
           !({{ include "hpa-guard.countChanges" . | indent 10 | trim }})
   {{- end }}
   - name: updates.hpa-guard.io
@@ -113,7 +120,10 @@ webhooks:
     matchConditions:
       - name: count-changes
         expression: >-
-          {{- include "hpa-guard.countChanges" . | nindent 10 }}
+          ({{ include "hpa-guard.countChanges" . | indent 10 | trim }})
+          {{- if and $leavesNotes (not $failsClosed) }}
+          || {{ include "hpa-guard.hasNote" . }}
+          {{- end }}
       {{- include "hpa-guard.notControlled" . | nindent 6 }}
   # The others always fail open: the autoscaler, a restore and a repair must work without the guard.
   - name: scale.hpa-guard.io

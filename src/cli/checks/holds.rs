@@ -4,11 +4,12 @@ use super::Severity::Warning;
 use super::{Code, Finding};
 use crate::cli::objects::workload::Workload;
 use crate::model::{Ledger, Record};
+use crate::policy::history::{self, POLICY_DENIED};
 use crate::text;
 
 /// The hold that was the last thing to happen to a workload's count, if it was.
 pub fn last_hold(ledger: &Ledger) -> Option<&Record> {
-    crate::policy::asks::latest(ledger)
+    history::open_hold(ledger)
 }
 
 /// For a workload that has no autoscaler.
@@ -28,7 +29,14 @@ pub fn stranded(hold: &Record, workload: &Workload) -> Option<Finding> {
     );
     let scale =
         format!("{} --current-replicas={kept} --replicas={asked}", reference.kubectl("scale"));
-    let fix = if asked > kept { scale } else { format!("# if fewer pods are meant: {scale}") };
+    let fix = if hold.reason == POLICY_DENIED {
+        // A scale write would get round the policy.
+        format!("# deploy a count that the policy allows: {}", hold.message)
+    } else if asked > kept {
+        scale
+    } else {
+        format!("# if fewer pods are meant: {scale}")
+    };
     let object = text::object(&reference.kind.to_ascii_lowercase(), &reference.name);
     Some(Finding::new(Code::StrandedCount, Warning, &reference.namespace, &object, message, fix))
 }

@@ -133,7 +133,7 @@ async fn dry_run(
     match GuardStatus::from_warnings(&warnings.iter().map(String::as_str).collect::<Vec<_>>()) {
         // An answer counts even if a quota or a policy then turned the dry run down.
         Some(status) => Ok(Some(status)),
-        None => outcome.map(|()| None),
+        None => Ok(outcome.map(|_| None)?),
     }
 }
 

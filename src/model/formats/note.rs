@@ -1,9 +1,10 @@
-//! What the guard leaves on a workload when it holds a deploy tool's write.
+//! What the guard leaves on a workload when it holds a write.
 //!
-//! Only a write that passed RBAC can store it, which makes it evidence where a review is none.
+//! A review does not show that its write was stored. A note does.
 
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
-use std::num::NonZeroU64;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::num::NonZeroU32;
+use std::ops::Not;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -14,7 +15,6 @@ pub const HELD: &str = "hpa-guard.io/held";
 pub const RELEASE_NAME: &str = "meta.helm.sh/release-name";
 pub const RELEASE_NAMESPACE: &str = "meta.helm.sh/release-namespace";
 
-/// An older guard reads the first six fields, and leaves only those.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Note {
@@ -23,41 +23,51 @@ pub struct Note {
     pub live: i32,
     pub time: Timestamp,
     pub uid: Name,
-    /// From before the held write.
-    pub generation: i64,
-    /// The workload had no autoscaler, and the write may have been the one that brings it.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub awaits_autoscaler: bool,
-    /// From after the held write. The chart's webhook looks for it, and for the comma after it.
+    /// The workload's generation after the held write.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stored_generation: Option<i64>,
+    /// The generation before the held write, which is all that a note of 0.1.0 has.
+    #[serde(default, skip_serializing, rename = "generation")]
+    pub earlier_generation: Option<i64>,
     /// How many server-side appliers the held write left owning the count.
     #[serde(default)]
     pub appliers: usize,
     #[serde(default = "helm")]
     pub manager: Name,
+    /// The field managers and the users that have asked for this count.
+    #[serde(default)]
+    pub writers: Vec<Fingerprint>,
+    /// The workload had no autoscaler, and the write may have been the one that brings it.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub awaits_autoscaler: bool,
+    /// The manifest no longer names a count, and `asked` is only the default.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_dropped: bool,
+    /// Writers woke each other by changing the note, so it stands still and says nothing.
+    #[serde(default, skip_serializing_if = "Not::not")]
+    pub is_contested: bool,
 }
 
 fn helm() -> Name {
     "helm".into()
 }
 
-/// Tells apart what objects were deployed with, in less room than a name.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Origin(NonZeroU64);
+/// Tells names apart, in less room than they take and without showing them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Fingerprint(NonZeroU32);
 
-impl Origin {
+impl Fingerprint {
+    pub fn of(name: &str) -> Self {
+        Self::of_all(name)
+    }
+
     /// From the two annotations that Helm puts on each object of a release.
-    pub fn release(namespace: Option<&str>, name: Option<&str>) -> Option<Self> {
-        Self::of((namespace, name?))
+    pub fn of_release(namespace: Option<&str>, name: Option<&str>) -> Option<Self> {
+        Some(Self::of_all((namespace, name?)))
     }
 
-    /// For a tool that has no releases.
-    pub fn manager(name: &str) -> Option<Self> {
-        Self::of(name)
-    }
-
-    fn of(names: impl std::hash::Hash) -> Option<Self> {
-        NonZeroU64::new(BuildHasherDefault::<DefaultHasher>::default().hash_one(names)).map(Self)
+    fn of_all(names: impl Hash) -> Self {
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(names);
+        Self(NonZeroU32::MIN.saturating_add((hash >> 32) as u32))
     }
 }

@@ -1,16 +1,14 @@
 //! Reads an HPA, of any API version, as an autoscaler.
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::bounded::bounded;
 use super::metadata::{MAX_ITEMS, Metadata};
 use crate::model::annotations::Problem;
 use crate::model::protocol::SCALE_WEBHOOK;
+use crate::model::windows::NOTICED_WITHIN;
 use crate::model::{Autoscaler, Name, ObjectRef};
-
-/// Twice the controller's default period.
-const NOTICED_WITHIN: SignedDuration = SignedDuration::from_secs(30);
 
 /// Only the fields that the rules use, so that nothing else can make an HPA unreadable.
 #[derive(Debug, Deserialize)]
@@ -29,16 +27,42 @@ struct Spec {
     behavior: Option<Behavior>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Behavior {
     scale_up: Option<Direction>,
+    scale_down: Option<Direction>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Direction {
     select_policy: Option<Name>,
+    #[serde(default, deserialize_with = "bounded::<MAX_ITEMS, _, _>")]
+    policies: Vec<Typed>,
+}
+
+/// A scaling policy, or a metric's slot in the status.
+#[derive(Debug, Deserialize)]
+struct Typed {
+    #[serde(default)]
+    r#type: Name,
+}
+
+impl Direction {
+    fn is_disabled(&self) -> bool {
+        self.select_policy.as_deref() == Some("Disabled")
+    }
+
+    /// A percentage of 0 is 0. The default policies are one of each type.
+    fn adds_to_zero(&self) -> bool {
+        let mut adds = self.policies.iter().map(|policy| policy.r#type == "Pods");
+        if self.select_policy.as_deref() == Some("Min") {
+            !self.policies.is_empty() && adds.all(|adds| adds)
+        } else {
+            self.policies.is_empty() || adds.any(|adds| adds)
+        }
+    }
 }
 
 #[derive(Debug, Default, Deserialize)]
@@ -48,6 +72,8 @@ struct Status {
     current_replicas: Option<i32>,
     #[serde(default, deserialize_with = "bounded::<MAX_ITEMS, _, _>")]
     conditions: Vec<Condition>,
+    #[serde(default, deserialize_with = "bounded::<MAX_ITEMS, _, _>")]
+    current_metrics: Vec<Typed>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -84,7 +110,8 @@ impl HpaObject {
         let rests_at_zero =
             min == 0 && desired == 0 && condition("ScalingActive").is_some() && !disabled;
         let holds_zero = condition("ScaledToZero").map_or(rests_at_zero, |it| it.status == "True");
-        let scale_up = spec.behavior.and_then(|behavior| behavior.scale_up?.select_policy);
+        let Behavior { scale_up, scale_down } = spec.behavior.unwrap_or_default();
+        let [up, down] = [scale_up, scale_down].map(Option::unwrap_or_default);
 
         let lost_target = condition("AbleToScale").filter(|able| able.reason == "FailedGetScale");
         // With no earlier state to compare: it lost its target about when that was last written.
@@ -108,8 +135,11 @@ impl HpaObject {
             keda,
             blind: (inactive.is_some() && !disabled)
                 || conditions.iter().any(Condition::says_it_cannot_scale)
-                || scale_up.is_some_and(|policy| policy == "Disabled"),
-            holds_zero,
+                // The metric that fails may be the one that sees the load.
+                || status.current_metrics.iter().any(|slot| slot.r#type.is_empty())
+                || up.is_disabled(),
+            is_inert: up.is_disabled() && down.is_disabled(),
+            holds_zero: holds_zero && up.adds_to_zero(),
             ..common
         };
         (autoscaler, problems)
@@ -136,7 +166,7 @@ mod tests {
         let hpa = json!({
             "metadata": metadata,
             "spec": {"scaleTargetRef": target, "minReplicas": 0, "maxReplicas": 5},
-            "status": {"conditions": conditions, "currentMetrics": [{"type": ""}]},
+            "status": {"conditions": conditions, "currentMetrics": [{"type": "Pods"}]},
         });
         HpaObject::deserialize(hpa).unwrap().into_autoscaler().0
     }
@@ -161,6 +191,47 @@ mod tests {
             assert_eq!(with_conditions(&[condition]).blind, expected, "{condition:?}");
         }
         assert!(!with_conditions(&[]).blind);
+    }
+
+    fn with(behavior: &Value, metrics: &Value) -> Autoscaler {
+        let target = json!({"kind": "Deployment", "name": "web"});
+        let conditions = json!([{"type": "ScaledToZero", "status": "True"}]);
+        let hpa = json!({
+            "metadata": {},
+            "spec": {"scaleTargetRef": target, "maxReplicas": 5, "behavior": behavior},
+            "status": {"conditions": conditions, "currentMetrics": metrics},
+        });
+        HpaObject::deserialize(hpa).unwrap().into_autoscaler().0
+    }
+
+    #[test]
+    fn one_failing_metric_or_a_disabled_way_up_makes_it_blind() {
+        let (off, working) = (json!({"selectPolicy": "Disabled"}), json!([{"type": "Resource"}]));
+        for (behavior, metrics, expected) in [
+            (Value::Null, Value::Null, (false, false)),
+            (Value::Null, json!([{"type": "Resource"}, {"type": ""}]), (true, false)),
+            (json!({"scaleDown": off}), working.clone(), (false, false)),
+            (json!({"scaleUp": off}), working.clone(), (true, false)),
+            (json!({"scaleUp": off, "scaleDown": off}), working, (true, true)),
+        ] {
+            let read = with(&behavior, &metrics);
+            assert_eq!((read.blind, read.is_inert), expected, "{behavior} {metrics}");
+        }
+    }
+
+    #[test]
+    fn it_cannot_leave_zero_by_a_percentage() {
+        let [pods, percent] = ["Pods", "Percent"].map(|kind| json!({"type": kind}));
+        for (up, expected) in [
+            (json!({}), true),
+            (json!({"policies": [percent]}), false),
+            (json!({"policies": [percent, pods]}), true),
+            (json!({"policies": [percent, pods], "selectPolicy": "Min"}), false),
+            (json!({"policies": [pods], "selectPolicy": "Min"}), true),
+            (json!({"selectPolicy": "Min"}), false),
+        ] {
+            assert_eq!(with(&json!({"scaleUp": up}), &Value::Null).holds_zero, expected, "{up}");
+        }
     }
 
     #[test]

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 use super::bounded::bounded;
 use crate::model::annotations::{FROZEN_BY, PREFIX, Problem};
-use crate::model::note::{Origin, RELEASE_NAME, RELEASE_NAMESPACE};
+use crate::model::note::{Fingerprint, RELEASE_NAME, RELEASE_NAMESPACE};
 use crate::model::protocol::PROBE;
 use crate::model::{Autoscaler, Name, ObjectRef, Overrides};
 
@@ -124,12 +124,13 @@ impl Metadata {
     /// What is the same for every kind of autoscaler.
     pub(super) fn into_autoscaler(self, target: ObjectRef) -> (Autoscaler, Vec<Problem>) {
         let (overrides, problems) = Overrides::read(self.annotations());
+        let manager = self.target_writers().next().map(|entry| Fingerprint::of(&entry.manager));
         let autoscaler = Autoscaler {
-            origin: Origin::release(
+            release: Fingerprint::of_release(
                 self.annotation(RELEASE_NAMESPACE),
                 self.annotation(RELEASE_NAME),
-            )
-            .or_else(|| Origin::manager(&self.target_writers().next()?.manager)),
+            ),
+            manager,
             namespace: self.namespace,
             name: self.name,
             target: target.bounded(),

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::App;
 use crate::support::options;
 
-const FLAGS: &str = r#"--set followUp.helmClientSide=true --set-json 'followUp.owners=[
+const FLAGS: &str = r#"--set-json 'followUp.owners=[
     {"group": "example.com", "resource": "caches", "kind": "Cache",
     "replicasPath": ".spec.size"}]'"#;
 

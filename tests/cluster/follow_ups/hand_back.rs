@@ -14,19 +14,16 @@ fn note_of(object: &Value) -> Value {
 }
 
 #[tokio::test]
-async fn only_a_real_write_by_a_deploy_tool_leaves_a_note_and_a_repeat_keeps_it() -> Result<()> {
+async fn only_a_real_write_that_names_a_count_leaves_a_note_and_a_repeat_keeps_it() -> Result<()> {
     let lab = guarded("--set replicaCount=1").await?;
-    let [web, mut loose] = ["web", "loose"].map(App::new);
-    loose.workload = loose.workload.with(json!({"metadata": {"annotations": null}}));
+    let [web, loose] = ["web", "loose"].map(App::new);
     App::install_all(&lab, &[&web, &loose]).await?;
 
     let asking = web.workload.with_spec(json!({"replicas": 5}));
     let countless = web.workload.with_spec(json!({"replicas": null}));
-    for (manifest, query) in [
-        (&countless, "helm"),
-        (&asking, "helm&dryRun=All"),
-        (&asking, "argocd-controller&force=true"),
-    ] {
+    for (manifest, query) in
+        [(&countless, "helm"), (&asking, "helm&dryRun=All"), (&asking, "Terraform&force=true")]
+    {
         let reply = lab.api.apply(manifest, query).await?.ok()?;
         assert_eq!(
             (reply.count(), reply.warnings.len(), note_of(&reply.body)),
@@ -34,7 +31,6 @@ async fn only_a_real_write_by_a_deploy_tool_leaves_a_note_and_a_repeat_keeps_it(
             "{query}"
         );
     }
-    assert_eq!(note_of(&loose.hold(&lab, 5).await?.body), Value::Null);
 
     let before = lab.api.read(&web.workload).await?["metadata"].take();
     let held = web.hold(&lab, 5).await?.body;
@@ -42,12 +38,11 @@ async fn only_a_real_write_by_a_deploy_tool_leaves_a_note_and_a_repeat_keeps_it(
         "asked": 5,
         "live": 3,
         "uid": before["uid"],
-        "generation": before["generation"],
         "storedGeneration": held["metadata"]["generation"],
         "appliers": 0,
         "manager": "helm",
     });
-    assert_eq!(note_of(&held).with(json!({"time": null})), expected);
+    assert_eq!(note_of(&held).with(json!({"time": null, "writers": null})), expected);
     let repeated = web.hold(&lab, 5).await?.body;
     assert_eq!(
         (note_of(&repeated), &repeated["metadata"]["generation"]),
@@ -58,13 +53,14 @@ async fn only_a_real_write_by_a_deploy_tool_leaves_a_note_and_a_repeat_keeps_it(
         lab.api.apply(&asking.with_spec(json!({"minReadySeconds": 1})), "helm").await?.ok()?.body;
     assert_eq!(note_of(&changed)["storedGeneration"], changed["metadata"]["generation"]);
 
-    // An update that leaves the count alone reaches the guard only while the note is current. One
+    // An update that leaves the count alone reaches the guard only while there is a note. One
     // that meets a write of the status is admitted twice, so the calls are not counted exactly.
     let mut calls_before = 0.0;
     for (command, reaches_guard) in [
         ("label deploy/web first=yes", true),
-        ("rollout restart deploy/web", true),
-        ("label deploy/web deploy/loose second=yes", false),
+        ("label deploy/loose first=yes", false),
+        ("annotate deploy/web hpa-guard.io/held-", true),
+        ("label deploy/web second=yes", false),
     ] {
         lab.kubectl(command).await?.ok()?;
         let calls = lab.guard().metric("hpa_guard_decisions_total", "unchanged").await?;

@@ -63,13 +63,13 @@ async fn a_later_ask_ends_the_note(flags: &str) -> Result<()> {
     lab.api.delete(&labelled.hpa).await?;
 
     outlast(&lab, &last).await?;
-    for app in [&raise, &zero, &lower, &set, &helm3, &operator] {
+    for app in [&raise, &zero, &lower, &set, &helm3] {
         assert_eq!(lab.api.count(&app.workload).await?, 3, "{}", name(&app.workload));
     }
-    records_are(&lab, "applied", &["labelled hand-back", "last hand-back"]).await?;
-    records_are(&lab, "stranded", &["operator hpa-deleted"]).await?;
-    assert_has(stranded_message(&lab, &operator), &["--replicas=5"]);
-    Ok(())
+    lab.api.reaches(&operator.workload, 5).await?;
+    records_are(&lab, "applied", &["labelled hand-back", "last hand-back", "operator hand-back"])
+        .await?;
+    records_are(&lab, "stranded", &[]).await
 }
 
 #[tokio::test]
@@ -84,9 +84,9 @@ async fn a_later_ask_ends_the_note_where_its_owners_are_kept() -> Result<()> {
 
 #[tokio::test]
 async fn every_tool_that_deploys_once_gets_its_count() -> Result<()> {
-    let lab = guarded("--set followUp.handBackFor={pipeline}").await?;
-    let names = ["again", "client", "server", "asleep", "listed", "kapp", "fewer", "by-hand"];
-    let [again, client, server, mut asleep, listed, mut kapp, mut fewer, mut by_hand] =
+    let lab = guarded("").await?;
+    let names = ["again", "client", "server", "asleep", "unlisted", "kapp", "fewer", "by-hand"];
+    let [again, client, server, mut asleep, unlisted, mut kapp, mut fewer, mut by_hand] =
         names.map(App::new);
     asleep.hpa = as_kedas(&asleep.hpa);
     for app in [&mut kapp, &mut fewer, &mut by_hand] {
@@ -94,7 +94,7 @@ async fn every_tool_that_deploys_once_gets_its_count() -> Result<()> {
         (app.workload, app.hpa) = (app.workload.with(plain.clone()), app.hpa.with(plain));
     }
     let last = App::new("last");
-    let all = [&again, &client, &server, &asleep, &listed, &kapp, &by_hand, &last];
+    let all = [&again, &client, &server, &asleep, &unlisted, &kapp, &by_hand, &last];
     App::install_all(&lab, &all).await?;
     let apply = async |objects: Value, flags: &str| {
         let items = json!({"apiVersion": "v1", "kind": "List", "items": objects});
@@ -111,7 +111,7 @@ async fn every_tool_that_deploys_once_gets_its_count() -> Result<()> {
         (&client, 9, ""),
         (&server, 9, "--server-side --force-conflicts"),
         (&asleep, 9, ""),
-        (&listed, 9, "--field-manager pipeline"),
+        (&unlisted, 9, "--field-manager pipeline"),
         (&fewer, 2, ""),
         (&by_hand, 2, ""),
     ] {
@@ -122,7 +122,7 @@ async fn every_tool_that_deploys_once_gets_its_count() -> Result<()> {
     kapp_deploy(&lab, &asking(&kapp, 9)).await?;
     lab.api.delete(&kapp.hpa).await?;
 
-    // Too late for the first upgrade's ten seconds, and too soon for a new note.
+    // Too late for the first upgrade's ten seconds, and a repeat leaves the note as it is.
     tokio::time::sleep_until((sent + Duration::from_secs(12)).into()).await;
     let repeat = again.hold(&lab, 2).await?.body;
     assert_eq!(repeat["metadata"]["annotations"][NOTE], routine["metadata"]["annotations"][NOTE]);
@@ -132,7 +132,7 @@ async fn every_tool_that_deploys_once_gets_its_count() -> Result<()> {
         (&client, 9),
         (&server, 9),
         (&asleep, 9),
-        (&listed, 9),
+        (&unlisted, 9),
         (&kapp, 9),
         (&fewer, 2),
         (&again, 2),
@@ -157,7 +157,7 @@ async fn a_report_names_the_latest_count_that_a_manifest_named_or_none() -> Resu
     };
 
     // Its guard pods die after the hold, and their successors have only the record.
-    lab.api.ask(&killed.workload, "?fieldManager=an-operator", 7).await?.ok()?;
+    lab.api.ask(&killed.workload, "?fieldManager=HashiCorp", 7).await?.ok()?;
     let ledger = named("hpa-guard.io/v1", "ReplicaAudit", "deployment-killed");
     eventually("the hold is recorded", async || lab.api.read(&ledger).await.map(|_| true)).await?;
     for pod in lab.guard().replicas() {

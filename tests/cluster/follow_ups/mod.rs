@@ -1,10 +1,12 @@
 //! The writes that finish a hold, and the rules that keep the guard from doing harm.
 
+mod any_writer;
 mod creates;
 mod forgery;
 mod hand_back;
 mod helm;
 mod last_ask;
+mod policies;
 mod settings;
 
 use anyhow::{Result, ensure};

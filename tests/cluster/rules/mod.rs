@@ -1,5 +1,6 @@
 //! The rule table, through the real API server.
 
+mod exceptions;
 mod zero;
 
 use anyhow::Result;
@@ -34,7 +35,9 @@ async fn scaling_by_hand_and_through_zero() -> Result<()> {
     }
 
     let operator = lab.control_plane.api("operator")?;
-    assert_eq!(operator.apply(&deployment("web", 0), Operator::MANAGER).await?.ok()?.count(), 0);
+    let stopped = operator.apply(&deployment("web", 0), Operator::MANAGER).await?.ok()?;
+    assert_eq!(stopped.count(), 0);
+    assert_has(stopped.warnings.concat(), &["from 4 to 0: that switches HPA web off"]);
     lab.api.reports(&hpa, "ScalingDisabled").await?;
     assert_eq!(operator.apply(&deployment("web", 1), Operator::MANAGER).await?.ok()?.count(), 1);
     lab.api.reaches(&web, 2).await?;
@@ -49,7 +52,8 @@ async fn keda_a_blind_hpa_and_a_recreated_workload() -> Result<()> {
     let kedas = content_hpa(&queue)
         .with(json!({"metadata": {"labels": {"app.kubernetes.io/managed-by": "keda-operator"}}}));
     at_rest(&lab, &queue, &kedas).await?;
-    for (subresource, asked, stored) in [("", 0, 3), ("/scale", 0, 0), ("", 1, 0), ("/scale", 1, 1)]
+    // It has no ScaledObject, so nothing else would wake the workload.
+    for (subresource, asked, stored) in [("", 0, 3), ("/scale", 0, 0), ("", 3, 3), ("/scale", 1, 1)]
     {
         assert_eq!(
             lab.api.ask(&queue, subresource, asked).await?.ok()?.count(),
@@ -69,7 +73,7 @@ async fn keda_a_blind_hpa_and_a_recreated_workload() -> Result<()> {
     lab.metrics.clear("web");
     lab.api.reports(&hpa, "FailedGetResourceMetric").await?;
     lab.guard().catch_up().await?;
-    for (asked, stored) in [(5, 5), (2, 5), (50, 10)] {
+    for (asked, stored) in [(5, 5), (4, 4), (2, 3), (50, 10)] {
         assert_eq!(lab.api.ask(&web, "", asked).await?.ok()?.count(), stored);
     }
     Ok(())

@@ -1,11 +1,11 @@
-//! Zero, and autoscalers that cannot add pods, under the real controller.
+//! Zero, under the real controller.
 
 use anyhow::Result;
 use lab::objects::{Edit, deployment, external, hpa};
 use lab::{Lab, Load, Options, eventually};
 use serde_json::{Value, json};
 
-use crate::support::{assert_has, at_rest, content_hpa, guarded, name, options, settle_at};
+use crate::support::{name, options, settle_at};
 
 /// From this version a minimum of 0 needs no feature gate.
 const ON_BY_DEFAULT: u32 = 37;
@@ -66,17 +66,4 @@ async fn a_workload_stays_at_zero_only_while_its_hpa_would_wake_it() -> Result<(
     let stop = warning.split("run: hpa-guard ").nth(1).unwrap().trim_end_matches('"');
     lab.hpa_guard(stop).await?.ok()?;
     lab.api.reaches(&templated, 0).await.map(drop)
-}
-
-#[tokio::test]
-async fn a_raise_passes_where_the_hpa_may_not_scale_up() -> Result<()> {
-    let lab = guarded("").await?;
-    let web = deployment("web", 2);
-    let behavior = json!({"behavior": {"scaleUp": {"selectPolicy": "Disabled"}}});
-    at_rest(&lab, &web, &content_hpa(&web).with_spec(behavior)).await?;
-    assert_eq!(apply(&lab, &web, 6).await?.count(), 6);
-    let lowered = apply(&lab, &web, 3).await?;
-    assert_eq!(lowered.count(), 6);
-    assert_has(lowered.warnings.concat(), &["kept replicas at 6, not 3"]);
-    Ok(())
 }

@@ -5,15 +5,17 @@ use crate::model::note::Note;
 use crate::model::{Tool, Via};
 use crate::moves::{Count, Writer};
 use crate::policy::ownership::{Manager, Ownership};
-use crate::policy::{self, Manifest, NoteEdit, Outcome, StoredObject, Verdict, Write};
-use crate::world::{GUARD, World, release};
+use crate::policy::{
+    self, Decision, Freshness, Manifest, NoteEdit, Outcome, Reason, StoredObject, Verdict, Write,
+};
+use crate::world::{CAP, GUARD, World, release, set_of};
 
 const fn manager(name: &'static str, applies: bool) -> Manager<'static> {
     Manager { name, applies }
 }
 
 /// The first are the writers', in their order.
-const MANAGERS: [Manager; 11] = [
+const MANAGERS: [Manager; 12] = [
     manager("helm", true),
     manager("helm", false),
     manager("kubectl-client-side-apply", false),
@@ -22,13 +24,14 @@ const MANAGERS: [Manager; 11] = [
     manager("helm", true),
     manager("argocd-controller", false),
     manager("operator", false),
+    manager("HashiCorp", false),
     manager("kubectl-label", false),
     manager("kube-controller-manager", false),
     manager(GUARD, false),
 ];
-const PERSON: usize = 8;
-const CONTROLLER: usize = 9;
-const OWN: usize = 10;
+const PERSON: usize = 9;
+const CONTROLLER: usize = 10;
+const OWN: usize = 11;
 
 /// A bit for each of the managers.
 type Owners = u16;
@@ -88,7 +91,6 @@ impl World {
             uid: [char::from(b'a' + workload.uid)].iter().collect(),
             resource_version: [char::from(workload.version)].iter().collect(),
             generation: workload.generation,
-            counts_annotations: self.setup.is_deployment,
             count: Some(workload.count),
             appliers: workload.appliers(),
             note: workload.note.clone(),
@@ -116,15 +118,15 @@ impl World {
     /// Nothing if the chart's webhooks do not match, or if the guard pod is dead.
     fn review(&mut self, request: Request) -> Option<Outcome> {
         let workload = &self.workload;
-        let is_current = |note: &Note| note.stored_generation == Some(workload.generation);
         let is_matched = request.via == Via::Create
             || request.asked != workload.count
-            || (request.via == Via::Workload && workload.note.as_ref().is_some_and(is_current));
+            || (request.via == Via::Workload && workload.note.is_some());
         let facts = self.facts(self.route).filter(|_| is_matched)?;
         let is_create = request.via == Via::Create;
         let write = Write {
             via: request.via,
             is_dry_run: request.is_dry_run,
+            kind: self.setup.kind(),
             name: "web",
             live: (!is_create).then_some(workload.count),
             asked: Some(request.asked),
@@ -135,12 +137,19 @@ impl World {
             manifest: request.manifest,
             release: release(),
             changes_spec: request.changes_spec,
+            replaces_pods: request.changes_spec && !self.setup.is_deployment,
             changes_annotations: request.changes_annotations,
+            keeps_note: !request.wipes_note,
+            has_room_for_note: true,
             before: &if is_create { StoredObject::default() } else { self.stored() },
             owners: &listed(workload.owners),
         };
+        self.clock += 1;
         let outcome = policy::decide(&write, &facts, self.setup.settings(), self.now());
-        self.judge.answered(&write, &outcome, &facts.autoscalers, &self.autoscalers);
+        self.clock -= i64::from(outcome.remember.event.is_none());
+        let is_lagging =
+            facts.autoscalers != set_of(&self.autoscalers) || facts.freshness != Freshness::Fresh;
+        self.judge.answered(&write, &outcome, is_lagging, &self.autoscalers);
         self.take(self.route, &outcome);
         Some(outcome)
     }
@@ -171,10 +180,27 @@ impl World {
         new.generation +=
             i64::from(changes_spec || (changes_annotations && self.setup.is_deployment));
         new.version += u8::from(changes_annotations || new != *old);
+        if self.is_denied(request, &new) {
+            return (old.clone(), outcome);
+        }
         if !request.is_dry_run {
             self.workload = new.clone();
         }
         (new, outcome)
+    }
+
+    fn is_denied(&self, request: Request, new: &Workload) -> bool {
+        self.has_cap && request.via == Via::Workload && new.count > CAP
+    }
+
+    pub fn is_awaiting(&self) -> bool {
+        self.workload.note.as_ref().is_some_and(|note| note.awaits_autoscaler)
+    }
+
+    pub fn deploy_in_vain(&mut self, writer: Writer, count: Count) {
+        let (workload, judge) = (self.workload.clone(), self.judge.clone());
+        self.deploy(writer, count);
+        (self.workload, self.judge) = (workload, judge);
     }
 
     pub fn deploy(&mut self, writer: Writer, count: Count) {
@@ -207,6 +233,8 @@ impl World {
             let shows = writer != Writer::Helm3;
             let manifest = if shows { manifest } else { Manifest::Unseen };
             Request { manifest, changes_annotations: shows && named != earlier, ..request }
+        } else if writer == Writer::Terraform {
+            self.request(by, named.unwrap_or(live))
         } else {
             let changes_annotations = writer == Writer::Kapp;
             Request {
@@ -224,10 +252,16 @@ impl World {
                 changes_spec || (preview.count, &preview.note) != (live, &before.note);
             (is_different, outcome)
         } else {
-            (!(is_idle && store.is_some() && !MANAGERS[by].applies), None)
+            let patches = (store.is_some() && !MANAGERS[by].applies) || writer == Writer::Terraform;
+            (!(is_idle && patches), None)
         };
         if is_sent {
             outcome = self.send(request).1;
+        }
+        let hold = outcome.map(|it| it.decision).filter(|it| it.kept_count().is_some());
+        let result = hold.and_then(Decision::kept_count).unwrap_or(request.asked);
+        if self.is_denied(request, &Workload { count: result, ..before.clone() }) {
+            return;
         }
         if writer == Writer::Kapp {
             let count = self.workload.count;
@@ -236,18 +270,27 @@ impl World {
         if let Some(store) = store {
             self.workload.manifests[store] = named;
         }
-        let hold = outcome.map(|it| it.decision).filter(|it| it.kept_count().is_some());
+        // A manifest that goes on naming no count asks for nothing.
+        let ends_note = before.note.is_some() && self.workload.note.is_none();
+        if named.is_none() && request.asked == live && !ends_note {
+            if self.facts(self.route).is_none() {
+                self.judge.missed_a_drop();
+            }
+            return;
+        }
         let sent = Sent {
             asked: request.asked,
+            result,
             is_named: named.is_some(),
-            was_held: hold.is_some(),
+            has_note: is_sent && self.workload.note.is_some(),
+            is_by_release: MANAGERS[by].name == "helm",
             awaits_autoscaler: hold.is_some_and(|it| !it.is_targeted),
             is_traceless: !is_sent && request.asked == live && writer != Writer::Nelm,
             is_missed: self.facts(self.route).is_none()
                 && before.generation == self.workload.generation
                 && before.appliers() >= self.workload.appliers(),
         };
-        self.judge.asked(sent, &self.autoscalers, self.clock);
+        self.judge.asked(sent, &self.autoscalers, self.has_fault(), self.clock);
     }
 
     /// `kubectl label`, or `kubectl rollout restart`.
@@ -261,7 +304,7 @@ impl World {
         let by = Writer::Operator as usize;
         self.send(Request { via: Via::Create, owners: 1 << by, ..self.request(by, 2) });
         self.workload.uid += 1;
-        self.judge.asked(Sent::plain(2), &self.autoscalers, self.clock);
+        self.judge.asked(Sent::plain(2, self.workload.count), &self.autoscalers, true, self.clock);
     }
 
     pub fn scale(&mut self, user: &'static str, count: i32) -> Option<Outcome> {
@@ -276,9 +319,15 @@ impl World {
         if count == live {
             return false;
         }
-        self.scale("someone", count);
-        if self.workload.count != live {
-            self.judge.asked(Sent::plain(count), &self.autoscalers, self.clock);
+        let decision = self.scale("someone", count).map(|it| it.decision);
+        let result = self.workload.count;
+        // A freeze or a floor is a count that someone has chosen.
+        let is_held =
+            decision.is_some_and(|it| it.kept_count().is_some() && it.reason != Reason::Frozen);
+        if result != live || is_held {
+            let sent = Sent::plain(if is_held { count } else { result }, result);
+            let sent = Sent { is_traceless: result == live, ..sent };
+            self.judge.asked(sent, &self.autoscalers, true, self.clock);
         }
         true
     }

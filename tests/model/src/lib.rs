@@ -1,4 +1,4 @@
-//! The real `decide` and `plan` in a small world, searched for a breach of the five invariants.
+//! The real `decide` and `plan` in a small world, searched for a breach of the invariants.
 //!
 //! It is a crate of its own, which takes in the product's source, so that it can be optimised
 //! while the product is built for debugging.
@@ -32,7 +32,7 @@ use self::world::{Setup, World};
 struct State {
     moves_left: u8,
     world: World,
-    /// All that has come about by the time that every fault is mended and every look is over.
+    /// All that has come about by the time that every fault is mended and every reconcile is over.
     outcome: Facts,
 }
 
@@ -83,17 +83,18 @@ impl Model for Search {
     fn properties(&self) -> Vec<Property<Self>> {
         let invariants = properties!(always, false:
             WriteFailed, WroteUnaskedCount, WroteUnderAutoscaler, WithheldCapacity,
-            StrandedSilently);
+            StrandedSilently, LetCountMove, LeftTrace,
+            ActedOutsideEnforce, GotRoundPolicy, LoweredUnasked, KeptWhatWasOwed);
         // An exception that is never needed would only hide faults, and so would an idle guard.
         let reached = properties!(sometimes, true:
-            HandedBack, Lowered, Reported, BroughtToFreeze,
+            HandedBack, Lowered, FinishedFall, RaisedToMinimum, Reported, BroughtToFreeze,
             TracelessAsk, MissedAsk, LateAutoscaler, LaggingView, AtMaximum, LostWitness);
         invariants.into_iter().chain(reached).collect()
     }
 }
 
-/// The world at rest under each setup, the moments of a hand-back under the first, and a fall to 1
-/// that waits for an autoscaler.
+/// The world at rest under each setup, the moments of a hand-back under the first, and each fall to
+/// 1 that waits for an autoscaler.
 fn starts(depth: u8) -> Vec<(Setup, Vec<Move>, u8)> {
     let mut starts = Vec::new();
     for (place, setup) in Setup::ALL.into_iter().enumerate() {
@@ -106,15 +107,16 @@ fn starts(depth: u8) -> Vec<(Setup, Vec<Move>, u8)> {
             starts.extend(
                 [
                     vec![lower, gone],
-                    vec![Move::Deploy(Writer::Operator, Count::Of(9)), gone],
-                    vec![raise, gone, Move::LookUntil(Source::Workload)],
+                    vec![Move::Deploy(Writer::Terraform, Count::Of(9))],
+                    vec![raise, gone, Move::ReconcileUntil(Source::Workload)],
                 ]
                 .map(|moves| (setup, moves, depth)),
             );
         }
     }
-    let fall = vec![Move::ToggleAutoscaler(0), Move::Wait(310), Move::FALL_TO_ONE];
-    starts.push((Setup::HELM_CLIENT_SIDE, fall, depth));
+    for fall in [Move::FALL_TO_ONE, Move::Deploy(Writer::Helm4, Count::Dropped)] {
+        starts.push((Setup::ALL[0], vec![Move::ToggleAutoscaler(0), Move::Wait(310), fall], depth));
+    }
     starts
 }
 

@@ -19,6 +19,8 @@ pub enum Writer {
     ArgoCd,
     /// A PUT of a freshly built object.
     Operator,
+    /// A patch of what differs, which may get no note.
+    Terraform,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,6 +34,8 @@ pub enum Count {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Move {
     Deploy(Writer, Count),
+    /// A policy denies it after the guard has answered.
+    DeniedDeploy(Writer, Count),
     Label,
     Restart,
     Recreate,
@@ -39,20 +43,26 @@ pub enum Move {
     Autoscale(i32),
     /// The first is the release's, of up to 10. The second is kubectl's, of up to 5.
     ToggleAutoscaler(usize),
+    /// The first autoscaler is aimed at another workload.
+    Park,
+    RaiseMinimum,
+    /// A policy on the workload, but not on its `/scale`, denies counts above 7.
+    ToggleCap,
     ToggleBlind,
     TogglePause,
     ToggleAudit,
     Freeze(i32),
     Floor(i32),
     Unfreeze,
+    /// In seconds.
     Wait(i64),
     /// The Service sends reviews to the other guard pod from now on.
     Reroute,
     ToggleKill(usize),
     ToggleWatchFailure(usize),
     Lag(usize),
-    /// Time passes until a look has read this, and the look rests there until time passes again.
-    LookUntil(Source),
+    /// Time passes until a reconcile has read this, and it rests there until time passes again.
+    ReconcileUntil(Source),
 }
 
 impl Move {
@@ -76,13 +86,21 @@ impl Move {
         });
         deploys.chain(of_each).chain([
             Self::FALL_TO_ONE,
+            Self::DeniedDeploy(Writer::Helm3, Count::Of(0)),
+            Self::DeniedDeploy(Writer::Helm4, Count::Of(2)),
+            Self::DeniedDeploy(Writer::Helm4, Count::LiveWithNewImage),
             Self::Label,
             Self::Restart,
             Self::Recreate,
             Self::ScaleByHand(0),
             Self::ScaleByHand(4),
+            Self::ScaleByHand(12),
             Self::Autoscale(0),
             Self::Autoscale(5),
+            Self::Autoscale(8),
+            Self::Park,
+            Self::RaiseMinimum,
+            Self::ToggleCap,
             Self::ToggleBlind,
             Self::TogglePause,
             Self::ToggleAudit,
@@ -94,8 +112,8 @@ impl Move {
             Self::Wait(12),
             Self::Wait(310),
             Self::Reroute,
-            Self::LookUntil(Source::Workload),
-            Self::LookUntil(Source::Autoscalers),
+            Self::ReconcileUntil(Source::Workload),
+            Self::ReconcileUntil(Source::Autoscalers),
         ])
     }
 }

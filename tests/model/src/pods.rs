@@ -1,20 +1,20 @@
-//! A guard pod: its view of the autoscalers, its memory, and its looks as time passes.
+//! A guard pod: its view of the autoscalers, its memory, and its reconciles as time passes.
 
 use jiff::Timestamp;
 
-use crate::judge::Fact;
-use crate::policy::asks::{Memories, Word};
+use crate::judge::{Fact, Going};
 use crate::policy::departure::Departure;
-use crate::policy::plan::{self, Reach, Read, Snapshot, Source, Step};
+use crate::policy::history::{Event, Evidence, Memories};
+use crate::policy::plan::{self, Access, Read, Snapshot, Source, Step, Trial};
 use crate::policy::{Facts, Freshness, Outcome};
-use crate::world::{Autoscalers, GUARD, World, set_of};
+use crate::world::{Autoscalers, CAP, GUARD, SECOND, World, set_of};
 
-// In seconds, as the server has them.
-const STALE_AFTER: i64 = 60;
-const EXPIRE_AFTER: i64 = 600;
+// As the server has them.
+const STALE_AFTER: i64 = 60 * SECOND;
+const EXPIRE_AFTER: i64 = 600 * SECOND;
 /// A watch that has gone silent is found out by then.
-const LONGEST_LAG: i64 = 18;
-const RECORD_PACE: i64 = 5;
+const LONGEST_LAG: i64 = 18 * SECOND;
+const RECORD_PACE: i64 = 5 * SECOND;
 const RETRY_PAUSES: [i64; 6] = [1, 2, 4, 8, 16, 32];
 const RECOVERIES: [i64; 3] = [0, 20, 60];
 
@@ -23,7 +23,7 @@ enum Watch {
     #[default]
     Live,
     /// Until then, with the states that it has yet to deliver.
-    Lagging(i64, Vec<Autoscalers>),
+    Lagging(i64, Vec<(Autoscalers, bool)>),
     FailingSince(i64),
 }
 
@@ -34,41 +34,62 @@ pub struct Pod {
     view: Autoscalers,
     memories: Memories,
     departure: Option<Departure>,
-    /// A record on its way, and when it is stored.
-    outbox: Option<(i64, Word)>,
+    /// Records on their way, and when they are stored.
+    outbox: Option<(i64, Vec<Event>)>,
     recoveries: Vec<i64>,
-    look_at: Option<i64>,
+    due: Option<i64>,
     failures: usize,
-    /// What a look that is under way has read.
+    /// What a reconcile that is under way has read.
     read: Option<Box<Read>>,
 }
 
 impl Pod {
-    fn look_by(&mut self, time: i64) {
-        self.look_at = Some(self.look_at.map_or(time, |planned| planned.min(time)));
+    fn reconcile_by(&mut self, time: i64) {
+        self.due = Some(self.due.map_or(time, |planned| planned.min(time)));
     }
 
     fn next_event(&self) -> Option<i64> {
         let caught_up = if let Watch::Lagging(until, _) = self.watch { Some(until) } else { None };
         let stored = self.outbox.as_ref().map(|(time, _)| *time);
-        [caught_up, stored, self.recoveries.first().copied(), self.look_at]
-            .into_iter()
-            .flatten()
-            .min()
+        [
+            self.read.is_some().then_some(0),
+            caught_up,
+            stored,
+            self.recoveries.first().copied(),
+            self.due,
+        ]
+        .into_iter()
+        .flatten()
+        .min()
     }
 
-    fn see(&mut self, autoscalers: &Autoscalers, after_gap: bool, now: Timestamp) {
+    fn record(&mut self, event: Event, clock: i64) {
+        self.outbox.get_or_insert((clock + RECORD_PACE, Vec::new())).1.push(event);
+    }
+
+    fn facts(&self, freshness: Freshness) -> Facts {
+        let (autoscalers, memories) = (set_of(&self.view), self.memories.clone());
+        Facts { autoscalers, freshness, memories, ..Facts::default() }
+    }
+
+    fn see(
+        &mut self,
+        (autoscalers, is_parked): &(Autoscalers, bool),
+        after_gap: bool,
+        now: Timestamp,
+    ) {
         let before = std::mem::replace(&mut self.view, autoscalers.clone());
-        for (old, new) in before.iter().zip(autoscalers) {
+        for (place, (old, new)) in before.iter().zip(autoscalers).enumerate() {
             if let Some(gone) =
                 old.as_ref().filter(|old| new.as_ref().is_none_or(|new| new.kind != old.kind))
             {
-                self.departure = Some(Departure::of(gone, after_gap, self.departure.take(), now));
-                self.look_by(now.as_second());
+                let departure = Departure::of(gone, place == 0 && *is_parked, after_gap, now);
+                self.departure = Some(departure.after(self.departure.take()));
+                self.reconcile_by(now.as_millisecond());
             }
         }
-        if plan::may_be_owed_under(&set_of(autoscalers), now) {
-            self.look_by(now.as_second());
+        if plan::may_be_owed_under(&self.facts(Freshness::Fresh), now) {
+            self.reconcile_by(now.as_millisecond());
         }
     }
 }
@@ -81,32 +102,37 @@ impl World {
             Watch::FailingSince(time) if self.clock - time >= STALE_AFTER => Freshness::Stale,
             _ => Freshness::Fresh,
         };
-        let (autoscalers, memories) = (set_of(&pod.view), pod.memories.clone());
-        Some(Facts { autoscalers, namespace_mode: None, freshness, memories })
+        Some(pod.facts(freshness))
+    }
+
+    pub fn has_fault(&self) -> bool {
+        self.has_cap || self.pods.iter().any(|pod| pod.is_dead || pod.watch != Watch::Live)
+    }
+
+    fn state(&self) -> (Autoscalers, bool) {
+        (self.autoscalers.clone(), self.is_parked)
     }
 
     pub fn take(&mut self, pod: usize, outcome: &Outcome) {
         let pod = &mut self.pods[pod];
         pod.memories.absorb(outcome.remember.clone());
-        let is_write = |word: &Word| {
-            word.ask().is_none_or(|ask| ask.trace != crate::policy::asks::Trace::DryRun)
-        };
-        if let Some(word) =
-            outcome.remember.word.clone().filter(|it| outcome.is_recorded && is_write(it))
+        let is_write =
+            |event: &Event| !matches!(event, Event::Held(ask) if ask.evidence == Evidence::DryRun);
+        if let Some(event) =
+            outcome.remember.event.clone().filter(|it| outcome.is_recorded && is_write(it))
         {
-            pod.outbox =
-                Some((pod.outbox.as_ref().map_or(self.clock + RECORD_PACE, |it| it.0), word));
+            pod.record(event, self.clock);
         }
-        if let Some(after) = outcome.look_after {
-            pod.look_by(self.clock + after.as_secs());
+        if let Some(after) = outcome.reconcile_after {
+            pod.reconcile_by(self.clock + i64::try_from(after.as_millis()).unwrap_or_default());
         }
     }
 
     pub fn announce(&mut self, pod: usize) {
-        let (now, pod) = (self.now(), &mut self.pods[pod]);
+        let (now, state, pod) = (self.now(), self.state(), &mut self.pods[pod]);
         match &mut pod.watch {
-            Watch::Live if !pod.is_dead => pod.see(&self.autoscalers, false, now),
-            Watch::Lagging(_, states) => states.push(self.autoscalers.clone()),
+            Watch::Live if !pod.is_dead => pod.see(&state, false, now),
+            Watch::Lagging(_, states) => states.push(state),
             _ => {}
         }
     }
@@ -114,23 +140,27 @@ impl World {
     pub fn toggle_kill(&mut self, place: usize) {
         let pod = &mut self.pods[place];
         if pod.is_dead {
-            *pod =
-                Pod { recoveries: RECOVERIES.map(|it| self.clock + it).into(), ..Pod::default() };
+            *pod = Pod {
+                recoveries: RECOVERIES.map(|it| self.clock + it * SECOND).into(),
+                ..Pod::default()
+            };
             self.announce(place);
         } else {
-            // What only this pod knew of the ask, or of the counts since, dies with it.
-            let is_recorded = |word: &Word| self.records.word.as_ref() == Some(word);
-            self.judge.witness_died(pod.memories.word.as_ref().filter(|it| !is_recorded(it)));
+            let unrecorded = pod.memories.history.events().iter().filter_map(|event| match event {
+                Event::Held(ask) if !self.records.events().contains(event) => Some(ask.count),
+                _ => None,
+            });
+            self.judge.lost_records_of(unrecorded);
             *pod = Pod { is_dead: true, ..Pod::default() };
         }
     }
 
     pub fn toggle_watch_failure(&mut self, place: usize) {
-        let (now, pod) = (self.now(), &mut self.pods[place]);
+        let (now, state, pod) = (self.now(), self.state(), &mut self.pods[place]);
         match pod.watch {
             Watch::FailingSince(_) => {
                 pod.watch = Watch::Live;
-                pod.see(&self.autoscalers, true, now);
+                pod.see(&state, true, now);
             }
             _ if pod.is_dead => {}
             _ => pod.watch = Watch::FailingSince(self.clock),
@@ -158,11 +188,11 @@ impl World {
         self.clock = until;
     }
 
-    pub fn look_until(&mut self, source: Source) -> bool {
+    pub fn reconcile_until(&mut self, source: Source) -> bool {
         self.run(self.clock + LONGEST_LAG, Some(source))
     }
 
-    /// Returns whether a look has come to rest after reading `pause_after`.
+    /// Returns whether a reconcile has come to rest after reading `pause_after`.
     fn run(&mut self, until: i64, pause_after: Option<Source>) -> bool {
         loop {
             let events = (0..2).filter_map(|pod| Some((self.pods[pod].next_event()?, pod)));
@@ -178,28 +208,32 @@ impl World {
                     pod.see(state, false, now);
                 }
             }
-            if let Some((_, word)) = pod.outbox.take_if(|(at, _)| *at <= time)
-                && self.records.word.as_ref().is_none_or(|old| old.time() <= word.time())
-            {
-                self.records.word = Some(word);
+            if let Some((_, events)) = pod.outbox.take_if(|(at, _)| *at <= time) {
+                for event in events {
+                    self.records.add(event);
+                }
             }
             if pod.recoveries.first().is_some_and(|at| *at <= time) {
                 pod.recoveries.remove(0);
-                if self.records.is_open(now) {
-                    pod.look_by(time);
+                if self.records.is_recent(now) {
+                    pod.reconcile_by(time);
                 }
             }
-            if pod.look_at.is_some_and(|at| at <= time) && self.look(place, pause_after) {
+            if (pod.read.is_some() || pod.due.is_some_and(|at| at <= time))
+                && self.reconcile(place, pause_after)
+            {
                 return true;
             }
         }
     }
 
     /// As `follow_up` does it. Returns whether it rests after reading `pause_after`.
-    fn look(&mut self, place: usize, pause_after: Option<Source>) -> bool {
+    fn reconcile(&mut self, place: usize, pause_after: Option<Source>) -> bool {
+        if self.pods[place].read.is_none() {
+            self.pods[place].due = None;
+        }
         let mut read = self.pods[place].read.take().map(|read| *read).unwrap_or_default();
-        let (now, mut reach) = (self.now(), Reach::Full);
-        self.pods[place].look_at = None;
+        let (now, mut access) = (self.now(), Access::Full);
         while let Some(facts) = self.facts(place) {
             let pod = &self.pods[place];
             let snapshot = Snapshot {
@@ -207,8 +241,7 @@ impl World {
                 facts,
                 departure: pod.departure.clone(),
                 is_healthy: !matches!(pod.watch, Watch::FailingSince(_)),
-                sees_scaled_objects: true,
-                reach,
+                access,
                 read,
             };
             let step = plan::plan(&snapshot, self.setup.settings(), now);
@@ -220,7 +253,7 @@ impl World {
                     self.pods[place].memories.absorb(news.clone());
                     true
                 }
-                Step::HandBack(_) | Step::BringToFreeze(_)
+                Step::HandBack { .. } | Step::RaiseToMinimum(_) | Step::BringToFreeze(_)
                     if read.workload != Some(Some(self.stored())) =>
                 {
                     read = Read::default();
@@ -233,14 +266,14 @@ impl World {
             };
             let pod = &mut self.pods[place];
             if has_worked && Some(step) == pause_after.map(Step::Read) {
-                (pod.read, pod.look_at) = (Some(Box::new(read)), Some(self.clock));
+                pod.read = Some(Box::new(read));
                 return true;
             } else if !has_worked && let Some(pause) = RETRY_PAUSES.get(pod.failures) {
                 pod.failures += 1;
-                pod.look_by(self.clock + pause);
+                pod.reconcile_by(self.clock + pause * SECOND);
                 return false;
             } else if !has_worked {
-                (reach, read) = (Reach::ReadOnly, Read::default());
+                (access, read) = (Access::ReadOnly, Read::default());
             }
         }
         self.pods[place].failures = 0;
@@ -248,34 +281,57 @@ impl World {
     }
 
     /// Returns whether it could be read.
-    fn read(&self, source: Source, read: &mut Read) -> bool {
+    fn read(&mut self, source: Source, read: &mut Read) -> bool {
         match source {
-            Source::Workload => read.workload = Some(Some(self.stored())),
+            Source::Workload => {
+                read.workload = Some(Some(self.stored()));
+                self.judge.read_workload();
+            }
             Source::Owner => read.owner = Some(None),
             Source::Records => read.records = Some(self.records.clone()),
             Source::Webhook => read.is_guarded = self.facts(self.route).is_some(),
+            Source::Trial(count) => {
+                read.is_guarded = self.facts(self.route).is_some();
+                let is_denied = self.has_cap && count > CAP;
+                let trial =
+                    if is_denied { Trial::Denied(String::new()) } else { Trial::Gives(count) };
+                read.trial = read.is_guarded.then_some((count, trial));
+            }
             Source::Autoscalers => read.autoscalers = Some(set_of(&self.autoscalers)),
         }
-        source != Source::Webhook || read.is_guarded
+        !matches!(source, Source::Webhook | Source::Trial(_)) || read.is_guarded
     }
 
     fn act(&mut self, place: usize, step: Step, read: &Read) {
         let (now, live) = (self.now(), self.workload.count);
-        let is_late = read.autoscalers.as_ref() != Some(&set_of(&self.autoscalers));
-        let settled = Memories { word: Some(Word::Settled(now)), create: None };
+        let is_late = read.autoscalers.as_ref().is_some_and(|it| *it != set_of(&self.autoscalers));
+        if let Step::HandBack { count, .. } | Step::RaiseToMinimum(count) = step {
+            let is_tried = read.trial == Some((count, Trial::Gives(count)));
+            self.judge.note_if(self.has_cap && count > CAP && !is_tried, Fact::GotRoundPolicy);
+        }
+        let pod = &mut self.pods[place];
         match step {
-            Step::LookAgain(time) => self.pods[place].look_by(time.as_second()),
-            Step::Report(ask) => {
+            Step::Requeue(time) => pod.reconcile_by(time.as_millisecond()),
+            Step::Report { ask, .. } => {
                 self.judge.reported(ask.count);
-                self.pods[place].memories.absorb(settled);
-                self.records.report = Some((now, ask.count));
+                let report = Event::Reported { time: now, count: ask.count };
+                pod.memories.absorb(report.clone().into());
+                self.records.add(report);
             }
-            Step::HandBack(ask) => {
-                self.judge.handed_back(ask.count, &self.autoscalers, is_late);
-                self.judge.note_if(ask.count < live, Fact::Lowered);
-                self.scale(GUARD, ask.count);
-                self.pods[place].memories.absorb(settled);
-                self.pods[place].outbox = Some((self.clock + RECORD_PACE, Word::Settled(now)));
+            Step::HandBack { count, .. } => {
+                let seen = pod.departure.as_ref().map(|it| Going {
+                    clock: it.time.as_millisecond(),
+                    mode: it.mode,
+                    ends_release: it.release.is_some() && !it.is_parked,
+                });
+                self.judge.handed_back((live, count), seen, &self.autoscalers, is_late);
+                pod.memories.absorb(Event::Finished(now).into());
+                pod.record(Event::Finished(now), self.clock);
+                self.scale(GUARD, count);
+            }
+            Step::RaiseToMinimum(count) => {
+                self.judge.raised_to_minimum(count, &self.autoscalers, is_late);
+                self.scale(GUARD, count);
             }
             Step::BringToFreeze(count) => {
                 self.judge.brought_to_freeze(count, &self.autoscalers, is_late);

@@ -5,18 +5,21 @@ use std::sync::{Arc, LazyLock};
 use jiff::Timestamp;
 
 use crate::api_server::Workload;
-use crate::judge::{Facts, Judge};
+use crate::judge::{Facts, Going, Judge};
 use crate::model::annotations::Freeze;
-use crate::model::note::Origin;
-use crate::model::{Autoscaler, AutoscalerKind, AutoscalerSet, Mode};
+use crate::model::note::Fingerprint;
+use crate::model::{Autoscaler, AutoscalerKind, AutoscalerSet, Kind, Mode};
 use crate::moves::Move;
 use crate::pods::Pod;
-use crate::policy::asks::Recorded;
+use crate::policy::history::History;
 use crate::policy::{FollowUpSettings, Settings};
 
 pub const GUARD: &str = "hpa-guard";
-/// Longer than a look is tried for, and than a new guard pod looks for unfinished work.
-const TIME_TO_SETTLE: i64 = 100;
+/// The clock counts milliseconds, so that two reviews in one second have an order.
+pub const SECOND: i64 = 1000;
+pub const CAP: i32 = 7;
+/// Longer than a reconcile is tried for, and than a new guard pod looks for unfinished work.
+const TIME_TO_SETTLE: i64 = 140 * SECOND;
 const SYNC_PERIOD: i64 = 15;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -24,7 +27,6 @@ pub struct Setup {
     /// Otherwise a StatefulSet, whose generation takes no notice of annotations.
     pub is_deployment: bool,
     pub release_ownership: bool,
-    helm_client_side: bool,
     zero: Zero,
 }
 
@@ -36,34 +38,25 @@ enum Zero {
 }
 
 impl Setup {
-    const USUAL: Self = Self {
-        is_deployment: true,
-        release_ownership: true,
-        helm_client_side: false,
-        zero: Zero::SwitchesOff,
-    };
     pub const ALL: [Self; 3] = [
-        Self::USUAL,
-        Self { is_deployment: false, zero: Zero::Hpas, ..Self::USUAL },
-        Self { is_deployment: false, release_ownership: false, zero: Zero::Kedas, ..Self::USUAL },
+        Self { is_deployment: true, release_ownership: true, zero: Zero::SwitchesOff },
+        Self { is_deployment: false, release_ownership: true, zero: Zero::Hpas },
+        Self { is_deployment: false, release_ownership: false, zero: Zero::Kedas },
     ];
-    pub const HELM_CLIENT_SIDE: Self = Self { helm_client_side: true, ..Self::USUAL };
+
+    pub fn kind(self) -> &'static Kind {
+        &Kind::always_guarded()[usize::from(!self.is_deployment)]
+    }
 
     pub fn settings(self) -> &'static Settings {
-        static SETTINGS: LazyLock<[[Settings; 2]; 2]> = LazyLock::new(|| {
-            [false, true].map(|release_ownership| {
-                [false, true].map(|helm_client_side| Settings {
-                    release_ownership,
-                    follow_up: Some(FollowUpSettings {
-                        user: GUARD.into(),
-                        helm_client_side,
-                        ..FollowUpSettings::default()
-                    }),
-                    ..Settings::default()
-                })
+        static SETTINGS: LazyLock<[Settings; 2]> = LazyLock::new(|| {
+            [false, true].map(|release_ownership| Settings {
+                release_ownership,
+                follow_up: Some(FollowUpSettings { user: GUARD.into(), owners: Vec::new() }),
+                ..Settings::default()
             })
         });
-        &SETTINGS[usize::from(self.release_ownership)][usize::from(self.helm_client_side)]
+        &SETTINGS[usize::from(self.release_ownership)]
     }
 }
 
@@ -73,22 +66,25 @@ pub fn set_of(autoscalers: &Autoscalers) -> AutoscalerSet {
     autoscalers.iter().flatten().cloned().collect()
 }
 
-pub fn release() -> Option<Origin> {
-    static RELEASE: LazyLock<Option<Origin>> = LazyLock::new(|| Origin::release(None, Some("web")));
+pub fn release() -> Option<Fingerprint> {
+    static RELEASE: LazyLock<Option<Fingerprint>> =
+        LazyLock::new(|| Fingerprint::of_release(None, Some("web")));
     *RELEASE
 }
 
 #[derive(Clone, Debug, PartialEq, Hash)]
 pub struct World {
     pub setup: Setup,
-    /// In seconds.
     pub clock: i64,
     pub workload: Workload,
     pub autoscalers: Autoscalers,
-    pub records: Recorded,
+    /// The first autoscaler still exists, but is aimed elsewhere.
+    pub is_parked: bool,
+    pub records: History,
     pub pods: [Pod; 2],
     /// The guard pod that gets the reviews. While it is dead, they are missed.
     pub route: usize,
+    pub has_cap: bool,
     pub judge: Judge,
 }
 
@@ -99,9 +95,11 @@ impl World {
             clock: 0,
             workload: Workload::installed(),
             autoscalers: Autoscalers::default(),
-            records: Recorded::default(),
+            is_parked: false,
+            records: History::default(),
             pods: Default::default(),
             route: 0,
+            has_cap: false,
             judge: Judge::default(),
         };
         world.make(Move::ToggleAutoscaler(0));
@@ -109,15 +107,29 @@ impl World {
     }
 
     pub fn now(&self) -> Timestamp {
-        Timestamp::constant(self.clock, 0)
+        Timestamp::from_millisecond(self.clock).unwrap_or_default()
     }
 
     /// Returns whether it can be made.
     pub fn make(&mut self, one: Move) -> bool {
         let freeze =
             |replicas, is_floor| Some(Box::new(Freeze { replicas, is_floor, ..Freeze::default() }));
+        let is_harmless = match one {
+            Move::Restart => self.autoscalers == Autoscalers::default() && self.is_awaiting(),
+            Move::ToggleAutoscaler(place) => self.autoscalers[place].is_some(),
+            Move::Wait(_)
+            | Move::Label
+            | Move::DeniedDeploy(..)
+            | Move::ReconcileUntil(_)
+            | Move::Deploy(..) => true,
+            _ => false,
+        };
+        if !is_harmless {
+            self.judge.disturb();
+        }
         match one {
             Move::Deploy(writer, count) => self.deploy(writer, count),
+            Move::DeniedDeploy(writer, count) => self.deploy_in_vain(writer, count),
             Move::Label => self.touch(false),
             Move::Restart => self.touch(true),
             Move::Recreate => self.recreate(),
@@ -127,6 +139,13 @@ impl World {
                 let new = self.autoscalers[place].is_none().then(|| self.new_autoscaler(place));
                 self.store_autoscaler(place, new);
             }
+            Move::Park if self.autoscalers[0].is_none() => return false,
+            Move::Park => {
+                self.is_parked = true;
+                self.store_autoscaler(0, None);
+            }
+            Move::RaiseMinimum => return self.edit(|it| it.min = 5),
+            Move::ToggleCap => self.has_cap ^= true,
             Move::ToggleBlind => return self.edit(|it| it.blind ^= true),
             // KEDA deletes its HPA to pause.
             Move::TogglePause => {
@@ -146,7 +165,7 @@ impl World {
             Move::Floor(count) => return self.edit(|it| it.overrides.freeze = freeze(count, true)),
             Move::Unfreeze => return self.edit(|it| it.overrides.freeze = None),
             Move::Wait(seconds) => {
-                self.wait(seconds);
+                self.wait(seconds * SECOND);
                 if seconds >= SYNC_PERIOD {
                     self.sync_statuses();
                 }
@@ -155,17 +174,17 @@ impl World {
             Move::ToggleKill(pod) => self.toggle_kill(pod),
             Move::ToggleWatchFailure(pod) => self.toggle_watch_failure(pod),
             Move::Lag(pod) => self.lag(pod),
-            Move::LookUntil(source) => return self.look_until(source),
+            Move::ReconcileUntil(source) => return self.reconcile_until(source),
         }
         true
     }
 
-    /// What has come about once every fault is mended and every look is over.
+    /// What has come about once every fault is mended and every reconcile is over.
     pub fn settled(&self) -> Facts {
         let mut world = self.clone();
         (0..2).for_each(|pod| world.mend(pod));
         world.wait(TIME_TO_SETTLE);
-        world.judge.in_the_end(world.workload.count)
+        world.judge.in_the_end(world.workload.count, &world.autoscalers)
     }
 
     fn new_autoscaler(&self, place: usize) -> Autoscaler {
@@ -179,7 +198,8 @@ impl World {
             desired: self.workload.count,
             finds_target: true,
             keda: zero == Zero::Kedas,
-            origin: if place == 0 { release() } else { Origin::manager("kubectl") },
+            release: release().filter(|_| place == 0),
+            manager: Some(Fingerprint::of(["helm", "kubectl"][place])),
             ..Autoscaler::default()
         }
     }
@@ -199,8 +219,14 @@ impl World {
     }
 
     fn store_autoscaler(&mut self, place: usize, autoscaler: Option<Autoscaler>) {
-        self.autoscalers[place] = autoscaler.map(Arc::new);
-        self.judge.autoscalers_are(&self.autoscalers, self.clock);
+        self.is_parked &= place > 0 || autoscaler.is_none();
+        let old = std::mem::replace(&mut self.autoscalers[place], autoscaler.map(Arc::new));
+        let going = old.filter(|_| self.autoscalers[place].is_none()).map(|gone| Going {
+            clock: self.clock,
+            mode: gone.overrides.mode,
+            ends_release: place == 0 && !self.is_parked,
+        });
+        self.judge.autoscalers_are(&self.autoscalers, going, self.clock);
         (0..2).for_each(|pod| self.announce(pod));
     }
 
@@ -218,7 +244,9 @@ impl World {
         let live = self.workload.count;
         let can = |(_, it): &(usize, Autoscaler)| {
             let (wakes, sleeps) = (it.keda || it.holds_zero, it.keda || it.min == 0);
-            !(it.blind || it.paused) && (live > 0 || wakes) && (count > 0 || sleeps)
+            !(it.blind || it.paused)
+                && (live > 0 || wakes)
+                && (if count > 0 { (it.min..=it.max).contains(&count) } else { sleeps })
         };
         if count == live || !self.first_autoscaler().is_some_and(|it| can(&it)) {
             return false;

@@ -1,34 +1,33 @@
-//! One look at a workload: plan, do what the plan says, and plan again until it ends.
+//! One reconcile of a workload: plan, do what the plan says, and plan again until it ends.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use tracing::instrument;
 
 use super::cluster::{Cluster, Fault, Fetched};
 use super::records::{Reporter, Subject};
 use super::schedule::{MAX_WORKLOADS, Task};
 use crate::admission::{Guard, Recent};
+use crate::model::windows::{DEPARTURE_MATTERS_FOR, PROOF_LASTS, REFUSAL_MATTERS_FOR};
 use crate::model::{Kind, Name, WorkloadRef};
-use crate::policy::asks::{Memories, Word};
-use crate::policy::departure::{DEPARTURE_MATTERS_FOR, Departure};
-use crate::policy::plan::{self, REFUSAL_MATTERS_FOR, Reach, Read, Snapshot, Source, Step};
+use crate::policy::departure::Departure;
+use crate::policy::history::Event;
+use crate::policy::plan::{self, Access, Read, Snapshot, Source, Step, Trial};
 
 /// A conflict is routine, so the object is read again at once, this many times.
 const QUICK_TRIES: usize = 4;
-/// The chart's webhooks select by namespace, so one dry run serves a burst of writes there.
-const PROOF_LASTS: SignedDuration = SignedDuration::from_secs(1);
 
-pub struct Looker {
+pub struct Reconciler {
     pub guard: Arc<Guard>,
     pub reporter: Reporter,
     pub departures: Recent<WorkloadRef, Departure>,
     cluster: Cluster,
-    /// By the owner's uid, and the count.
-    refusals: Recent<(Name, Option<i32>), ()>,
-    /// By the namespace and the kind.
+    /// The counts that owners have refused, by the namespace, the owner's uid and the count.
+    refusals: Recent<(Name, (Name, Option<i32>)), ()>,
+    /// Where the webhook was just seen to be called, by the namespace and the kind.
     proofs: Recent<(Name, Name), ()>,
 }
 
@@ -39,22 +38,22 @@ struct Objects<'a> {
     owner: Option<Fetched<'a>>,
 }
 
-impl Task for Looker {
-    fn look<'a>(
+impl Task for Reconciler {
+    fn reconcile<'a>(
         &'a self,
         workload: &'a WorkloadRef,
         is_last_try: bool,
     ) -> BoxFuture<'a, anyhow::Result<Option<Duration>>> {
         Box::pin(async move {
-            let mut outcome = self.follow_plan(workload, Reach::Full).await;
+            let mut outcome = self.follow_plan(workload, Access::Full).await;
             for _ in 1..QUICK_TRIES {
                 if matches!(outcome, Err(Fault::Outdated)) {
-                    outcome = self.follow_plan(workload, Reach::Full).await;
+                    outcome = self.follow_plan(workload, Access::Full).await;
                 }
             }
             if outcome.is_err() && is_last_try {
-                for reach in [Reach::ReadOnly, Reach::MemoryOnly] {
-                    if self.follow_plan(workload, reach).await.is_ok() {
+                for access in [Access::ReadOnly, Access::MemoryOnly] {
+                    if self.follow_plan(workload, access).await.is_ok() {
                         break;
                     }
                 }
@@ -64,7 +63,7 @@ impl Task for Looker {
     }
 }
 
-impl Looker {
+impl Reconciler {
     pub fn new(guard: Arc<Guard>, cluster: Cluster, reporter: Reporter) -> Self {
         Self {
             guard,
@@ -82,12 +81,12 @@ impl Looker {
         })
     }
 
-    /// Returns how soon to look again, if at all.
-    #[instrument(name = "look", skip_all, fields(namespace = &*workload.namespace, %workload))]
+    /// Returns how soon to reconcile again, if at all.
+    #[instrument(name = "reconcile", skip_all, fields(namespace = &*workload.namespace, %workload))]
     async fn follow_plan(
         &self,
         workload: &WorkloadRef,
-        reach: Reach,
+        access: Access,
     ) -> Result<Option<Duration>, Fault> {
         let (guard, Some(kind)) = (&self.guard, self.kind_of(workload)) else {
             return Ok(None);
@@ -100,8 +99,7 @@ impl Looker {
                 facts: guard.facts(workload, now),
                 departure: self.departures.get(workload, now),
                 is_healthy: guard.index.is_healthy(&workload.namespace),
-                sees_scaled_objects: guard.index.watches.scaled_objects,
-                reach,
+                access,
                 read,
             };
             let step = plan::plan(&snapshot, &guard.settings, now);
@@ -111,13 +109,19 @@ impl Looker {
                     self.read(source, workload, kind, &mut read, &mut objects).await?;
                 }
                 Step::Remember(news) => guard.remember(workload.clone(), news, now),
-                Step::LookAgain(time) => return Ok(Some(time.duration_since(now).unsigned_abs())),
+                Step::Requeue(time) => return Ok(Some(time.duration_since(now).unsigned_abs())),
                 Step::Unsure => return Err(Fault::Unsure),
                 Step::Done => return Ok(None),
                 deed => {
                     let api_version = self.cluster.api_version(kind);
                     let subject = Subject { workload, api_version, snapshot: &snapshot, now };
-                    return self.act(deed, &subject, &objects).await.map(|()| None);
+                    match (self.act(&deed, &subject, &objects).await, deed) {
+                        // A policy that watches only `/scale` had no part in the trial.
+                        (Err(Fault::Refused(words)), Step::HandBack { ask, .. }) => {
+                            read.trial = Some((ask.count, Trial::Denied(words)));
+                        }
+                        (done, _) => return done.map(|()| None),
+                    }
                 }
             }
         }
@@ -143,12 +147,11 @@ impl Looker {
             }
             Source::Owner => {
                 let owned = &objects.workload.as_ref().ok_or(Fault::Outdated)?.stored;
-                if let Some(((owner, uid), follow_up)) =
-                    owned.controller.as_ref().zip(self.guard.settings.follow_up.as_ref())
-                    && let Some(kind) = follow_up.owner_kind(owner, &workload.name)
+                if let Some((owner, uid)) = &owned.controller
+                    && let Some(kind) = self.guard.settings.owner_kind(owned, &workload.name)
                 {
                     objects.owner = cluster.read(kind, namespace, &owner.name).await?;
-                    let refusal = (uid.clone(), owned.count);
+                    let refusal = (namespace.clone(), (uid.clone(), owned.count));
                     read.is_refused = self.refusals.get(&refusal, Timestamp::now()).is_some();
                 }
                 read.owner = Some(objects.owner.as_ref().map(|it| it.stored.clone()));
@@ -162,6 +165,11 @@ impl Looker {
                 }
                 read.is_guarded = true;
             }
+            Source::Trial(count) => {
+                let fetched = objects.workload.as_ref().ok_or(Fault::Outdated)?;
+                (read.trial, read.is_guarded) =
+                    (Some((count, fetched.try_count(count).await?)), true);
+            }
             Source::Autoscalers => read.autoscalers = Some(cluster.autoscalers(workload).await?),
         }
         Ok(())
@@ -169,36 +177,42 @@ impl Looker {
 
     async fn act(
         &self,
-        deed: Step,
+        deed: &Step,
         subject: &Subject<'_>,
         objects: &Objects<'_>,
     ) -> Result<(), Fault> {
-        let settle = || {
-            let news = Memories { word: Some(Word::Settled(subject.now)), create: None };
-            self.guard.remember(subject.workload.clone(), news, subject.now);
-        };
+        let time = subject.now;
+        let remember =
+            |event: Event| self.guard.remember(subject.workload.clone(), event.into(), time);
         match (deed, &objects.workload, &objects.owner) {
-            (Step::Report(ask), ..) => {
-                settle();
-                self.reporter.stranded(subject, &ask);
+            (Step::Report { ask, denial }, ..) => {
+                remember(Event::Reported { time, count: ask.count });
+                self.reporter.stranded(subject, ask, denial.as_deref());
             }
-            (Step::HandBack(ask), Some(workload), _) => {
-                workload.scale_to(ask.count).await?;
-                settle();
-                self.reporter.handed_back(subject, &ask);
+            (Step::HandBack { ask, count }, Some(workload), _) => {
+                workload.scale_to(*count).await?;
+                remember(Event::Finished(time));
+                self.reporter.handed_back(subject, ask, *count);
             }
-            (Step::BringToFreeze(count), Some(workload), _) => {
+            (&Step::RaiseToMinimum(count), Some(workload), _) => {
+                workload.scale_to(count).await?;
+                self.reporter.raised_to_minimum(subject, count);
+            }
+            (&Step::BringToFreeze(count), Some(workload), _) => {
                 workload.scale_to(count).await?;
                 self.reporter.brought_to_freeze(subject, count);
             }
-            (Step::TellOwner(count), _, Some(owner)) => {
+            (&Step::TellOwner(count), _, Some(owner)) => {
                 let refusal = match owner.set_count(count).await {
                     Ok(()) => None,
                     Err(Fault::Refused(cause)) => Some(cause),
                     Err(fault) => return Err(fault),
                 };
                 if refusal.is_some() {
-                    let key = (owner.stored.uid.clone(), Some(count));
+                    let key = (
+                        subject.workload.namespace.clone(),
+                        (owner.stored.uid.clone(), Some(count)),
+                    );
                     self.refusals.update(key, subject.now, |_| ());
                 }
                 self.reporter.told_owner(subject, owner, count, refusal);

@@ -1,78 +1,6 @@
-use std::sync::{Arc, LazyLock};
+//! The rule table.
 
-use jiff::Timestamp;
-
-use super::Verdict::{Pass, Refuse, Set};
-use super::asks::{ChangedCreate, Fate};
-use super::ownership::{Manager, Ownership, settle};
 use super::*;
-use crate::model::annotations::{
-    FLOOR_REPLICAS, FROZEN_REPLICAS, FROZEN_UNTIL, MODE, SCALE_WRITES, TRUSTED_USERS,
-};
-use crate::model::note::Origin;
-use crate::model::{Autoscaler, AutoscalerKind, Overrides, Via};
-
-const NOW: Timestamp = Timestamp::constant(1_800_000_000, 0);
-const HPA_USER: &str = AUTOSCALER_USERS[0];
-
-fn hpa(min: i32, max: i32) -> Autoscaler {
-    Autoscaler { min, max, ..Autoscaler::default() }
-}
-
-fn annotated(annotations: &[(&str, &str)]) -> Autoscaler {
-    Autoscaler { overrides: Overrides::read(annotations.iter().copied()).0, ..hpa(2, 10) }
-}
-
-pub(super) fn update(live: i32, asked: i32) -> Write<'static> {
-    static NOTHING: LazyLock<StoredObject> = LazyLock::new(StoredObject::default);
-    Write {
-        is_dry_run: false,
-        name: "web",
-        via: Via::Workload,
-        live: Some(live),
-        asked: Some(asked),
-        user: "operator",
-        groups: &["ops"],
-        manager: None,
-        tool: Tool::Other,
-        manifest: Manifest::Unseen,
-        release: None,
-        changes_spec: false,
-        changes_annotations: false,
-        before: &NOTHING,
-        owners: &[],
-    }
-}
-
-fn scale(live: i32, asked: i32) -> Write<'static> {
-    Write { via: Via::Scale, ..update(live, asked) }
-}
-
-fn create(asked: i32) -> Write<'static> {
-    Write { via: Via::Create, live: None, ..update(0, asked) }
-}
-
-fn by_hpa(write: Write<'static>) -> Write<'static> {
-    Write { user: HPA_USER, ..write }
-}
-
-fn decision(
-    write: Write,
-    hpas: &[Autoscaler],
-    freshness: Freshness,
-    settings: &Settings,
-) -> Decision {
-    let autoscalers = hpas.iter().cloned().map(Arc::new).collect();
-    decide(&write, &Facts { autoscalers, freshness, ..Facts::default() }, settings, NOW).decision
-}
-
-fn usual(write: Write, hpas: &[Autoscaler]) -> Decision {
-    decision(write, hpas, Freshness::Fresh, &Settings::default())
-}
-
-fn verdict(write: Write, hpas: &[Autoscaler]) -> Verdict {
-    usual(write, hpas).verdict
-}
 
 #[test]
 fn a_workload_write_is_held_in_both_directions() {
@@ -221,6 +149,78 @@ fn a_blind_hpa_lets_the_count_rise_to_its_maximum_but_never_fall() {
 }
 
 #[test]
+fn under_a_blind_hpa_the_owner_may_take_a_raise_back() {
+    let helm = [Manager { name: "helm", applies: false }];
+    let owned = |asked| Write { owners: &helm, ..by("helm", false, update(9, asked)) };
+    let blind = |desired| [Autoscaler { blind: true, desired, ..hpa(2, 10) }];
+    for (desired, asked, expected) in [(0, 2, Pass), (0, 1, Set(2)), (4, 2, Set(4)), (9, 2, Set(9))]
+    {
+        assert_eq!(verdict(owned(asked), &blind(desired)), expected, "{desired}, {asked}");
+    }
+    assert_eq!(verdict(owned(2), &[hpa(2, 10)]), Set(9));
+    assert_eq!(verdict(Write { manifest: Manifest::NoCount, ..owned(1) }, &blind(0)), Set(9));
+    assert_eq!(
+        verdict(Write { owners: &helm, ..by("kapp", false, update(9, 2)) }, &blind(0)),
+        Set(9)
+    );
+
+    let inert = [Autoscaler { is_inert: true, ..blind(9)[0].clone() }];
+    for (asked, expected) in [(3, Pass), (1, Set(2)), (10, Pass), (15, Set(10))] {
+        assert_eq!(verdict(update(9, asked), &inert), expected, "{asked}");
+    }
+}
+
+#[test]
+fn a_hold_moves_the_count_towards_the_range_but_no_further_than_asked() {
+    for (hpa, live, asked, expected) in [
+        (hpa(10, 50), 3, [15, 10, 7, 2], [Set(10), Pass, Pass, Set(3)]),
+        (hpa(2, 3), 8, [1, 3, 5, 9], [Set(3), Pass, Pass, Set(8)]),
+    ] {
+        let hpas = [hpa];
+        assert_eq!(asked.map(|asked| verdict(update(live, asked), &hpas)), expected);
+    }
+}
+
+#[test]
+fn controllers_that_move_pods_pass_unless_the_workload_is_frozen() {
+    let of_a_rollout = |write| Write { kind: &Kind::always_guarded()[3], ..write };
+    let kedas = Autoscaler { keda: true, ..hpa(2, 10) };
+    for (write, expected) in [
+        (by("flagger", false, update(2, 8)), Pass),
+        (by("flagger", false, update(8, 0)), Pass),
+        (by("flagger", false, update(8, 2)), Set(8)),
+        (by("rollouts-controller", false, update(8, 2)), Pass),
+        (of_a_rollout(by("rollouts-controller", false, update(8, 2))), Set(8)),
+    ] {
+        assert_eq!(verdict(write, std::slice::from_ref(&kedas)), expected, "{write:?}");
+        assert_eq!(verdict(write, &[annotated(&[(FROZEN_REPLICAS, "3")])]), Set(3));
+    }
+    assert_eq!(verdict(by("flagger", false, scale(2, 15)), &[hpa(2, 10)]), Set(10));
+}
+
+#[test]
+fn at_zero_under_keda_only_the_scaled_object_counts() {
+    let kedas = Autoscaler { keda: true, blind: true, ..hpa(1, 10) };
+    let sleeping = Autoscaler {
+        kind: AutoscalerKind::ScaledObject,
+        keda: true,
+        holds_zero: true,
+        ..hpa(0, 10)
+    };
+    for (all, expected) in [
+        (vec![kedas.clone(), sleeping.clone()], Set(0)),
+        (vec![kedas.clone(), Autoscaler { blind: true, ..sleeping.clone() }], Pass),
+        (vec![kedas.clone(), Autoscaler { holds_zero: false, ..sleeping }], Pass),
+        (vec![Autoscaler { blind: false, ..kedas }], Pass),
+    ] {
+        let autoscalers = all.into_iter().map(Arc::new).collect();
+        let facts = Facts { autoscalers, sees_scaled_objects: true, ..Facts::default() };
+        let decided = decide(&update(0, 3), &facts, &Settings::default(), NOW).decision;
+        assert_eq!(decided.verdict, expected, "{facts:?}");
+    }
+}
+
+#[test]
 fn a_recreated_workload_starts_at_the_last_desired_count() {
     for (desired, asked, expected) in
         [(6, 1, Set(6)), (30, 1, Set(10)), (6, 20, Pass), (6, 0, Pass), (0, 1, Pass)]
@@ -280,77 +280,29 @@ fn a_bad_annotation_is_reported_and_the_rest_still_count() {
     assert_eq!(problems[1].key, "hpa-guard.io/mod");
 }
 
-pub(super) fn by(name: &'static str, applies: bool, write: Write<'static>) -> Write<'static> {
-    let release = Origin::release(Some("shop"), Some("web"));
-    Write { manager: Some(Manager { name, applies }), tool: Tool::of(name), release, ..write }
-}
-
-pub(super) fn following_up(helm_client_side: bool) -> Settings {
-    let follow_up =
-        FollowUpSettings { user: "guard".into(), helm_client_side, ..FollowUpSettings::default() };
-    Settings { follow_up: Some(follow_up), ..Settings::default() }
-}
-
-#[test]
-fn a_count_that_a_deploy_tool_drops_is_kept_with_no_autoscaler() {
-    let dropped = |write| Write { manifest: Manifest::NoCount, ..write };
-    for (write, expected) in [
-        (dropped(by("helm", true, update(6, 1))), Set(6)),
-        (dropped(by("kubectl-client-side-apply", false, update(6, 1))), Set(6)),
-        (dropped(by("some-operator", true, update(6, 1))), Pass),
-        (by("helm", true, update(6, 1)), Pass),
-        (dropped(by("helm", true, update(0, 1))), Pass),
-        (dropped(by_hpa(by("helm", true, update(6, 1)))), Pass),
-    ] {
-        assert_eq!(verdict(write, &[]), expected, "{write:?}");
-    }
-    let off = Settings { mode: Mode::Off, ..Settings::default() };
-    assert_eq!(
-        decision(dropped(by("helm", true, update(6, 1))), &[], Freshness::Fresh, &off).verdict,
-        Pass
-    );
-}
-
-#[test]
-fn helms_client_side_fall_to_one_waits_only_where_that_is_asked_for() {
-    for (write, is_on, expected) in [
-        (by("helm", false, update(6, 1)), true, Set(6)),
-        (by("helm", false, update(6, 1)), false, Pass),
-        (by("helm", false, update(6, 2)), true, Pass),
-        (by("helm", true, update(6, 1)), true, Pass),
-        (by("kubectl-edit", false, update(6, 1)), true, Pass),
-    ] {
-        assert_eq!(
-            decision(write, &[], Freshness::Fresh, &following_up(is_on)).verdict,
-            expected,
-            "{write:?}"
-        );
-    }
-}
-
 #[test]
 fn a_create_by_terraform_or_sent_again_is_left_as_it_is() {
     let (wanting, frozen) =
         ([Autoscaler { desired: 6, ..hpa(2, 10) }], [annotated(&[(FROZEN_REPLICAS, "3")])]);
-    for (write, fate, is_as_sent) in [
+    for (write, result, is_as_sent) in [
         (by("Terraform", true, create(1)), None, true),
-        (create(1), Some(Fate::Missing), true),
-        (create(1), Some(Fate::Unknown), false),
-        (create(1), Some(Fate::Exists), false),
+        (create(1), Some(CreateResult::Missing), true),
+        (create(1), Some(CreateResult::Unknown), false),
+        (create(1), Some(CreateResult::Exists), false),
     ] {
         let verdict = |hpas: &[Autoscaler], settings| {
-            let create = fate.map(|fate| ChangedCreate { time: NOW, fate });
+            let create = result.map(|result| ChangedCreate { time: NOW, result });
             let facts = Facts {
                 autoscalers: hpas.iter().cloned().map(Arc::new).collect(),
-                memories: Memories { word: None, create },
+                memories: Memories { create, ..Memories::default() },
                 ..Facts::default()
             };
             decide(&write, &facts, &settings, NOW).decision.verdict
         };
         let unless_as_sent = |count| if is_as_sent { Pass } else { Set(count) };
-        assert_eq!(verdict(&wanting, Settings::default()), unless_as_sent(6), "{fate:?}");
+        assert_eq!(verdict(&wanting, Settings::default()), unless_as_sent(6), "{result:?}");
         assert_eq!(verdict(&frozen, Settings::default()), Set(3));
-        assert_eq!(verdict(&frozen, following_up(false)), unless_as_sent(3));
+        assert_eq!(verdict(&frozen, following_up()), unless_as_sent(3));
     }
     assert_eq!(verdict(by("HashiCorp", false, create(1)), &wanting), Set(6));
     assert_eq!(
@@ -393,56 +345,4 @@ fn the_mode_is_the_autoscalers_or_else_the_namespaces_or_else_the_charts() {
     assert_eq!(mode(annotated(&[(MODE, "enforce")]), Some(Mode::Off)), Mode::Enforce);
     assert_eq!(mode(hpa(1, 2), Some(Mode::Audit)), Mode::Audit);
     assert_eq!(mode(hpa(1, 2), None), Mode::Enforce);
-}
-
-#[test]
-fn the_guards_own_scale_write_is_trusted_and_leaves_the_count_unowned() {
-    let (write, settings) = (Write { user: "guard", ..scale(2, 15) }, following_up(false));
-    for hpas in [&[hpa(2, 10)][..], &[]] {
-        let decided = decision(write, hpas, Freshness::Fresh, &settings);
-        assert_eq!(
-            (decided.verdict, settle(&write, decided, &settings)),
-            (Pass, Ownership::Release)
-        );
-    }
-}
-
-#[test]
-fn ownership_follows_the_writer_and_the_previous_owner() {
-    use Ownership::{Leave, Release, Restore};
-    let helm = Some(Manager { name: "helm", applies: true });
-    let argo = Some(Manager { name: "argocd-controller", applies: true });
-    let kubectl = Some(Manager { name: "kubectl", applies: false });
-    let (guarded, audited) = ([hpa(2, 10)], [annotated(&[(MODE, "audit")])]);
-
-    // The write, its HPAs, the writer, the previous owner; the outcome with the release on and off.
-    let cases: [(_, &[_], _, _, _); 12] = [
-        (by_hpa(scale(2, 5)), &guarded, kubectl, helm, (Release, Leave)),
-        (by_hpa(scale(2, 5)), &[], kubectl, helm, (Release, Leave)),
-        (scale(2, 5), &[], kubectl, helm, (Leave, Leave)),
-        (by_hpa(scale(2, 5)), &guarded, kubectl, argo, (Leave, Leave)),
-        (by_hpa(scale(2, 5)), &audited, kubectl, helm, (Leave, Leave)),
-        (scale(10, 50), &guarded, kubectl, helm, (Restore, Restore)),
-        (update(5, 1), &guarded, helm, kubectl, (Release, Restore)),
-        (update(5, 1), &guarded, argo, kubectl, (Restore, Restore)),
-        (update(5, 1), &guarded, kubectl, helm, (Restore, Restore)),
-        (update(0, 1), &guarded, kubectl, None, (Release, Leave)),
-        (update(0, 1), &guarded, helm, None, (Leave, Leave)),
-        (update(0, 1), &[], kubectl, None, (Leave, Leave)),
-    ];
-    for (write, hpas, writer, owner, expected) in cases {
-        let with_release = |release_ownership| {
-            let settings = Settings { release_ownership, ..Settings::default() };
-            settle(
-                &Write { manager: writer, owners: owner.as_slice(), ..write },
-                usual(write, hpas),
-                &settings,
-            )
-        };
-        assert_eq!(
-            (with_release(true), with_release(false)),
-            expected,
-            "{write:?} by {writer:?} from {owner:?}"
-        );
-    }
 }
