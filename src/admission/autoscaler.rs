@@ -46,7 +46,7 @@ impl Guard {
         if request.object.as_ref().is_some_and(|new| new.metadata.annotation(PROBE).is_some())
             && request.is_dry_run()
         {
-            answer.warnings = self.status(facts.freshness).to_warnings()?;
+            answer.warnings = vec![self.status(facts.freshness).to_warning()?];
             return Ok(answer);
         }
         let mut warnings = Vec::new();
@@ -84,13 +84,13 @@ impl Guard {
         let follow_up = self.settings.follow_up.as_ref();
         let owners = follow_up.iter().flat_map(|follow_up| &follow_up.owners);
         GuardStatus {
-            resources: Some(GuardStatus::list(self.guarded_kinds())),
+            resources: GuardStatus::list(self.guarded_kinds()),
             owners: GuardStatus::list(owners.map(|owner| &owner.kind)),
             follows_up: follow_up.is_some(),
             reads_namespace_modes: self.index.watches.namespaces,
             reads_scaled_objects: self.index.watches.scaled_objects,
-            holds_floors: true,
-            ..GuardStatus::plain(self.settings.mode, freshness != Freshness::Fresh)
+            mode: self.settings.mode,
+            is_stale: freshness != Freshness::Fresh,
         }
     }
 }

@@ -3,7 +3,6 @@
 use jiff::{SignedDuration, Timestamp};
 
 use crate::model::annotations::{Freeze, TRUSTED_USERS};
-use crate::model::protocol::FIRST_FROZEN;
 use crate::model::{Mode, Via, WorkloadRef};
 use crate::policy::history::{Ask, Evidence};
 use crate::policy::{
@@ -97,7 +96,7 @@ fn cause(
     match (decision.reason, decision.verdict) {
         (Reason::Frozen, _) => {
             let terms = hpas.freeze(now).map(|freeze| freeze_terms(freeze, write, workload));
-            format!("{hpa}{FIRST_FROZEN} {}", terms.unwrap_or_default())
+            format!("{hpa} is frozen; {}", terms.unwrap_or_default())
         }
         (Reason::TrustedByAutoscaler, _) => format!("{hpa} names this user in {TRUSTED_USERS}"),
         (Reason::CompetingHpas, _) => {

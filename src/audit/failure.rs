@@ -5,7 +5,7 @@ use kube::core::Status;
 #[derive(Debug)]
 pub struct Failure {
     pub cause: Cause,
-    /// For the log.
+    /// What the log says of it.
     pub error: anyhow::Error,
 }
 

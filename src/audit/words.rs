@@ -1,30 +1,12 @@
-//! Lets versions that know different actions, writes and modes share their records.
-//!
-//! The first release cannot read a ReplicaAudit that has a word it does not know, and drops unknown
-//! fields when it rewrites one. So a newer record is stored as a `passed` `workload` write, with
-//! its true words leading the reason: `frozen/setting:freeze-set`.
-
-use std::borrow::Cow;
+//! Reads the records of other versions, whose words for actions, writes and modes may differ.
 
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 use crate::model::{Action, Mode, Record, Via};
 
-/// The record in words that every release reads.
-pub fn for_storage(record: &Record) -> Cow<'_, Record> {
-    let is_old_action = record.action.is_attempt() || record.action == Action::Stranded;
-    if is_old_action && matches!(record.write, Via::Workload | Via::Scale | Via::Create) {
-        return Cow::Borrowed(record);
-    }
-    let reason = match record.action {
-        Action::Other => record.reason.clone(),
-        action => format!("{}/{}:{}", action.as_str(), record.write.as_str(), record.reason),
-    };
-    Cow::Owned(Record { action: Action::Passed, write: Via::Workload, reason, ..record.clone() })
-}
-
-/// Undoes `for_storage`, of this version or a later one.
+/// Takes a record's true words out of its reason, as in `frozen/setting:freeze-set`. Release 0.2.0
+/// stored every newer action so, as `passed`, and each version keeps unknown words there.
 pub fn restore(mut record: Record) -> Record {
     let Some((words, reason)) = record.reason.split_once(':') else { return record };
     let Some((action, write)) = words.split_once('/') else { return record };
@@ -63,24 +45,7 @@ fn with_known_words(mut record: Value) -> Option<Value> {
 
 #[cfg(test)]
 mod tests {
-    use strum::VariantArray;
-
     use super::*;
-
-    #[test]
-    fn every_record_is_stored_in_the_first_releases_words_and_comes_back_as_it_was() {
-        for &action in Action::VARIANTS.iter().filter(|&&action| action != Action::Other) {
-            for write in [Via::Workload, Via::Scale, Via::Create, Via::Owner, Via::Setting] {
-                let record = Record { write, action, ..Record::sample("a", 1, 0) };
-                let stored = for_storage(&record).into_owned();
-                assert!(
-                    ["held", "refused", "passed", "stranded"].contains(&stored.action.as_str())
-                );
-                assert!(["workload", "scale", "create"].contains(&stored.write.as_str()));
-                assert_eq!(restore(stored), record);
-            }
-        }
-    }
 
     #[test]
     fn a_later_versions_words_are_shown_and_kept() {
@@ -92,7 +57,7 @@ mod tests {
         ] {
             let record: Record = read(&line.replace(known, later)).unwrap();
             assert_eq!((record.action, record.reason.as_str()), (Action::Other, reason));
-            assert_eq!(restore(for_storage(&record).into_owned()), record);
+            assert_eq!(restore(read(&serde_json::to_string(&record).unwrap()).unwrap()), record);
         }
     }
 }

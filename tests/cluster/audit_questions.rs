@@ -3,11 +3,11 @@
 use anyhow::Result;
 use jiff::Timestamp;
 use lab::objects::{deployment, items};
-use lab::{Lab, OPERATOR_USER, eventually};
+use lab::{Helm, Lab, OPERATOR_USER, eventually};
 use serde_json::{Value, json};
 
 use crate::auditing::{counted, ledger, start};
-use crate::support::{BINARY, annotate, assert_has, at_rest, column, content_hpa, name};
+use crate::support::{BINARY, ROOT, annotate, assert_has, at_rest, column, content_hpa, name};
 
 #[tokio::test]
 async fn audit_hides_no_writer_and_says_what_it_lacks() -> Result<()> {
@@ -69,7 +69,17 @@ async fn labels_select_workloads_also_in_a_watch(lab: &Lab, web: &Value) -> Resu
 
 async fn settings_and_unenforced_holds_show_as_what_they_are(lab: &Lab, web: &Value) -> Result<()> {
     let hpa = content_hpa(web);
+    // The CRD may be another release's, and so as old as the first.
+    let chart = format!("{ROOT}/tests/fixtures/released/chart");
+    let template = format!("template hpa-guard '{chart}' -s templates/crd.yaml");
+    lab.file("first-crd.yaml", lab.helm(Helm::V4, &template).await?.ok()?.stdout)?;
+    lab.kubectl("replace -f first-crd.yaml").await?.ok()?;
+
     annotate(lab, &hpa, "frozen-replicas", Some("3")).await?;
+    eventually("kubectl shows the freeze as one", async || {
+        Ok(lab.kubectl("get replicaaudits").await?.ok()?.stdout.contains(" frozen "))
+    })
+    .await?;
     annotate(lab, &hpa, "frozen-replicas", None).await?;
     annotate(lab, &hpa, "mode", Some("audit")).await?;
     let since = Timestamp::now();
@@ -81,10 +91,11 @@ async fn settings_and_unenforced_holds_show_as_what_they_are(lab: &Lab, web: &Va
     })
     .await?;
 
-    // A replica of the first release stops on any other word.
     let stored = lab.api.read(&ledger()).await?;
-    assert_eq!(column(&stored["history"], "action")[..4], ["held", "passed", "passed", "passed"]);
-    assert!(column(&stored["history"], "write").iter().all(|&write| write == "workload"));
+    assert_eq!(
+        column(&stored["history"], "action")[..4],
+        ["held", "mode-changed", "unfrozen", "frozen"]
+    );
     for (filter, held) in [(String::new(), 58), (format!("--since {since}"), 0)] {
         let question = format!("audit deploy/web --summary -o json {filter}");
         let summary = lab.hpa_guard(&question).await?.json()?;

@@ -72,6 +72,16 @@ fn is_within(part: &Value, whole: &Value) -> bool {
     whole == whole.with(part.clone())
 }
 
+/// A release may have put a record's action and write in its reason: `frozen/setting:freeze-set`.
+fn in_true_words(entry: &Value) -> Value {
+    match text(entry, "/reason").split(['/', ':']).collect::<Vec<_>>()[..] {
+        [action, write, reason] => {
+            entry.with(json!({"action": action, "write": write, "reason": reason}))
+        }
+        _ => entry.clone(),
+    }
+}
+
 /// A node never pulls a tag that it has, so only a new tag brings the new binary.
 async fn every_pod_runs_this_version(lab: &Lab) -> Result<()> {
     let pods = lab.api.list("/api/v1/namespaces/hpa-guard/pods").await?;
@@ -123,7 +133,8 @@ async fn upgrade_loses_nothing(
     let stored = lab.api.read(&ledger).await?;
     for list in ["/history", "/writers"] {
         for released in items(&ledger, list) {
-            let is_kept = items(&stored, list).iter().any(|entry| is_within(released, entry));
+            let released = in_true_words(released);
+            let is_kept = items(&stored, list).iter().any(|entry| is_within(&released, entry));
             assert!(is_kept, "{released} is not in {stored}");
         }
     }

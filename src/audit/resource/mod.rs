@@ -3,7 +3,6 @@
 //! A tenant may be able to write one. So any object opens: what makes no sense is skipped and
 //! counted, and what is kept is bounded however large the object is.
 
-use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::marker::PhantomData;
@@ -83,7 +82,7 @@ impl ReplicaAudit {
         unique_name(&stem, &format!("{namespace}/{group}/{kind}/{name}"))
     }
 
-    /// Whether the batch was new.
+    /// Adds a batch of records, and returns whether it was new.
     pub(super) fn absorb(&mut self, batch: &Ledger, cursor: Cursor) -> bool {
         // Every replica reports the end of a freeze that ran out, as the very same record.
         let is_stored =
@@ -102,7 +101,7 @@ impl ReplicaAudit {
     }
 }
 
-/// Empty if the workload has none.
+/// A workload's ledger, which is empty if it has no ReplicaAudit.
 pub async fn ledger_of(client: &Client, workload: &WorkloadRef) -> Result<Ledger> {
     let api = api::scoped::<ReplicaAudit>(client, Some(&workload.namespace));
     let stored = read::object::<ReplicaAudit, _>(&api, &ReplicaAudit::name_for(workload)).await;
@@ -132,18 +131,12 @@ impl Serialize for ReplicaAudit {
             types: TypeMeta,
             metadata: &'a ObjectMeta,
             #[serde(flatten)]
-            ledger: Ledger,
+            ledger: &'a Ledger,
             cursors: &'a [Cursor],
         }
 
-        let mut ledger = self.ledger.clone();
-        for run in &mut ledger.history {
-            if let Cow::Owned(record) = words::for_storage(&run.record) {
-                run.record = Arc::new(record);
-            }
-        }
         let types = TypeMeta::resource::<Self>();
-        Object { types, metadata: &self.metadata, ledger, cursors: &self.cursors }
+        Object { types, metadata: &self.metadata, ledger: &self.ledger, cursors: &self.cursors }
             .serialize(serializer)
     }
 }

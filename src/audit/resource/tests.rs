@@ -23,6 +23,15 @@ fn a_version_1_resource_opens_whole() {
 }
 
 #[test]
+fn a_record_that_was_stored_as_passed_opens_with_its_true_words() {
+    let stored = include_str!("../../../tests/fixtures/released-3719287/replicaaudit.json");
+    let ReplicaAudit { ledger, skipped, .. } = serde_json::from_str(stored).unwrap();
+    assert_eq!((ledger.history.len(), skipped), (13, 0));
+    let Record { action, write, reason, .. } = &*ledger.history[12].record;
+    assert_eq!((*action, *write, &**reason), (Action::Frozen, Via::Setting, "freeze-set"));
+}
+
+#[test]
 fn a_batch_whose_write_succeeded_unheard_is_not_counted_again() {
     let batch = open(&stored()).ledger;
     let mut audit = ReplicaAudit::default();
@@ -44,7 +53,7 @@ fn names_are_valid_and_distinct_across_groups_and_at_any_length() {
 }
 
 #[test]
-fn a_new_record_is_stored_in_old_words_and_opens_as_it_was() {
+fn a_new_record_is_stored_in_its_own_words_and_opens_as_it_was() {
     let (action, write) = (Action::Frozen, Via::Setting);
     let record = Record { write, action, reason: "freeze-set".into(), ..Record::sample("a", 1, 0) };
     let mut audit = open(&stored());
@@ -55,7 +64,7 @@ fn a_new_record_is_stored_in_old_words_and_opens_as_it_was() {
 
     let object = serde_json::to_value(&audit).unwrap();
     let words = ["action", "write", "reason"].map(|field| &object["history"][1][field]);
-    assert_eq!(words, ["passed", "workload", "frozen/setting:freeze-set"]);
+    assert_eq!(words, ["frozen", "setting", "freeze-set"]);
     assert_eq!(open(&object).ledger, audit.ledger);
 }
 

@@ -2,8 +2,7 @@
 
 use super::Severity::{Error, Warning};
 use super::fixes::{on_freeze, on_hpa};
-use super::inventory::ScaledWorkload;
-use super::{Code, Finding};
+use super::{Code, Finding, ScaledWorkload};
 use crate::cli::objects::hpa::Hpa;
 use crate::cli::objects::workload::Workload;
 use crate::model::annotations::{FLOOR_REPLICAS, FROZEN_REPLICAS, FROZEN_UNTIL, PREFIX};
@@ -44,7 +43,7 @@ fn ignored(hpa: &Hpa) -> impl Iterator<Item = Finding> {
             }
         };
         Finding::on(hpa, Code::BadAnnotation, Warning, problem.to_string(), fix)
-            .at(hpa.origin.as_ref(), &pointer_to(key))
+            .at_field(&pointer_to(key))
     })
 }
 
@@ -56,12 +55,12 @@ fn unquoted(hpa: &Hpa) -> impl Iterator<Item = Finding> {
         );
         let meant = if *value == false { "off".to_owned() } else { value.to_string() };
         Finding::on(hpa, Code::BadAnnotation, Error, message, format!("{key}: \"{meant}\""))
-            .at(hpa.origin.as_ref(), &pointer_to(key))
+            .at_field(&pointer_to(key))
     })
 }
 
 pub fn misplaced(autoscaled: &ScaledWorkload, workload: &Workload) -> Option<Finding> {
-    let hpa = autoscaled.configured_by().first().copied().unwrap_or(autoscaled.first());
+    let hpa = autoscaled.settings();
     let mut keys = workload.guard_annotations.iter();
     let key = keys.find(|key| !hpa.metadata.annotations.contains_key(*key))?;
     let message = format!("annotation {key} is on {}, where it has no effect", workload.title());

@@ -4,8 +4,7 @@ use serde_json::json;
 
 use super::Severity::{Info, Warning};
 use super::fixes::{change_spec, on_hpa};
-use super::inventory::ScaledWorkload;
-use super::{Code, Finding};
+use super::{Code, Finding, ScaledWorkload};
 use crate::cli::objects::Quantity;
 use crate::cli::objects::hpa::{Direction, Hpa, Metric, MetricTarget};
 use crate::cli::objects::workload::Workload;
@@ -16,13 +15,13 @@ const MOST_CPU: Quantity = Quantity(100 * 1000);
 
 /// Why more pods may never bring a metric down to its target.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Doubt {
+pub enum SuspectTarget {
     MemoryWithoutUnit(Quantity),
     ValueTarget,
     IdleMemory,
 }
 
-impl Doubt {
+impl SuspectTarget {
     pub fn about(metric: &Metric) -> Option<Self> {
         let is_memory = metric.is_resource("memory");
         match metric.target {
@@ -72,15 +71,15 @@ fn suspect(hpa: &Hpa, index: usize, message: &str, advice: &str) -> Finding {
         _ => advice.to_owned(),
     };
     Finding::on(hpa, Code::SuspectTarget, Warning, message, fix)
-        .at(hpa.origin.as_ref(), &hpa.metric_pointer(index))
+        .at_field(&hpa.metric_pointer(index))
 }
 
-/// These are wrong whatever the load.
+/// Targets that lack a unit, and so are wrong whatever the load.
 pub fn missing_units(hpa: &Hpa) -> impl Iterator<Item = Finding> {
     hpa.spec.metrics.iter().enumerate().filter_map(move |(index, metric)| {
         let pointer = hpa.metric_pointer(index) + "/";
-        let (message, advice) = match (Doubt::about(metric), metric.target) {
-            (Some(doubt @ Doubt::MemoryWithoutUnit(_)), _) => {
+        let (message, advice) = match (SuspectTarget::about(metric), metric.target) {
+            (Some(doubt @ SuspectTarget::MemoryWithoutUnit(_)), _) => {
                 (doubt.cause(&metric.name) + ", so it always asks for more", doubt.advice())
             }
             (_, MetricTarget::Average(cores))
@@ -145,14 +144,14 @@ fn at_maximum(autoscaled: &ScaledWorkload, hpa: &Hpa) -> Vec<Finding> {
     }
     let doubts: Option<Vec<_>> = hpa
         .metrics_above_target()
-        .map(|(index, metric)| Some((index, metric, Doubt::about(metric)?)))
+        .map(|(index, metric)| Some((index, metric, SuspectTarget::about(metric)?)))
         .collect();
     let Some(doubts) = doubts.filter(|doubts| !doubts.is_empty()) else {
         return vec![finding(Warning, "its metrics ask for more", &raise(autoscaled, hpa))];
     };
     let fix = "# see suspect-target: more pods may not satisfy it";
     let unreported =
-        doubts.iter().filter(|(.., doubt)| !matches!(doubt, Doubt::MemoryWithoutUnit(_)));
+        doubts.iter().filter(|(.., doubt)| !matches!(doubt, SuspectTarget::MemoryWithoutUnit(_)));
     unreported
         .map(|(index, metric, doubt)| {
             suspect(hpa, *index, &doubt.cause(&metric.name), &doubt.advice())

@@ -1,9 +1,8 @@
 //! What the HPA controller, or KEDA, reports that it cannot do.
 
 use super::Severity::{Error, Warning};
-use super::fixes::on_hpa;
-use super::inventory::ScaledWorkload;
-use super::{Code, Finding, Inventory, TargetLookup};
+use super::fixes::{merge_patch, on_hpa};
+use super::{Code, Finding, Inventory, ScaledWorkload};
 use crate::cli::objects::hpa::{Hpa, MetricTarget};
 use crate::cli::objects::pods::Pod;
 use crate::text;
@@ -16,7 +15,7 @@ pub fn check(
     inventory: &Inventory,
     is_explained: bool,
 ) -> Option<Finding> {
-    if matches!(autoscaled.target, TargetLookup::Missing | TargetLookup::Unresolvable(_)) {
+    if autoscaled.lacks_target() {
         return None;
     }
     let lacks_api = (hpa.spec.metrics.iter())
@@ -36,12 +35,8 @@ fn unset_count(hpa: &Hpa, autoscaled: &ScaledWorkload, pods: &[&Pod]) -> Option<
         workload.title()
     );
     let running = pods.iter().filter(|pod| !pod.has_ended()).count().try_into().unwrap_or(0);
-    let patch = workload.count_patch(hpa.min().max(running).max(1)).to_string();
-    let command = format!(
-        "{} --type=merge -p {}",
-        workload.reference.kubectl("patch"),
-        text::shell_word(&patch)
-    );
+    let patch = workload.count_patch(hpa.min().max(running).max(1));
+    let command = merge_patch(&workload.reference.kubectl("patch"), &patch);
     // Its operator has a default of its own, which only its pods show.
     let fix = if running > 0 {
         format!("{command}  # sets {field}")

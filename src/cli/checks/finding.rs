@@ -1,8 +1,9 @@
-//! One thing that is wrong, with its cause and its fix. docs/troubleshooting.md lists the codes.
+//! One thing that is wrong, with its cause and its fix.
 
 use serde::Serialize;
 use strum::{Display, EnumString, IntoStaticStr, VariantArray};
 
+use super::Code;
 use crate::cli::objects::hpa::Hpa;
 use crate::model::document::Origin;
 use crate::text;
@@ -32,53 +33,6 @@ pub enum Severity {
     Info,
     Warning,
     Error,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Display, VariantArray)]
-#[serde(rename_all = "kebab-case")]
-#[strum(serialize_all = "kebab-case")]
-pub enum Code {
-    InvalidHpa,
-    DuplicateHpa,
-    OverlappingPods,
-    ForeignPods,
-    MissingTarget,
-    WrongTarget,
-    MissingRequest,
-    MissingContainer,
-    NoMetricsApi,
-    CannotScale,
-    NoReadyPods,
-    FailingMetrics,
-    ScaledToZero,
-    ScaleUpDisabled,
-    SuspectTarget,
-    AtMaximum,
-    ReplicasInManifest,
-    ApplyConflict,
-    StrandedCount,
-    StuckOperator,
-    SecondScaler,
-    HeldCountDenied,
-    CountChangedLater,
-    BadAnnotation,
-    RemovedApiVersion,
-    Frozen,
-    FreezeNotHeld,
-    FreezeExpired,
-    KindNotGuarded,
-    NoAuditCrd,
-    GuardNotInstalled,
-    GuardNotCalled,
-    GuardSkipsNamespace,
-    GuardNotEnforcing,
-    GuardStale,
-    FreezeWouldEnd,
-    StaysAtZero,
-    StillAsks,
-    UnownedCount,
-    MayStillAsk,
-    NotChecked,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -140,6 +94,11 @@ impl Finding {
         Self { source: origin.map(|origin| origin.at(pointer)), ..self }
     }
 
+    /// Points further, at a field of the object that it points at.
+    pub fn at_field(self, pointer: &str) -> Self {
+        Self { source: self.source.map(|origin| origin.at(pointer)), ..self }
+    }
+
     pub fn objects(&self) -> impl Iterator<Item = &String> {
         std::iter::once(&self.object).chain(&self.others)
     }
@@ -154,17 +113,4 @@ pub fn sort(findings: &mut [Finding]) {
         );
         first.cmp(&second)
     });
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_code_is_in_the_manual() {
-        let manual = include_str!("../../../docs/troubleshooting.md");
-        for code in Code::VARIANTS {
-            assert!(manual.contains(&format!("| `{code}` |")), "{code:?}");
-        }
-    }
 }

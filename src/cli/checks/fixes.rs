@@ -25,8 +25,12 @@ pub fn change_spec(hpa: &Hpa, spec: &Value) -> String {
     if hpa.origin.is_some() {
         return format!("spec: {spec}  # merge into {}", hpa.title());
     }
-    let patch = shell_word(&json!({"spec": spec}).to_string());
-    format!("{} --type=merge -p {patch}", on_hpa("patch", hpa))
+    merge_patch(&on_hpa("patch", hpa), &json!({"spec": spec}))
+}
+
+/// Completes a `kubectl patch` command.
+pub fn merge_patch(command: &str, patch: &Value) -> String {
+    format!("{command} --type=merge -p {}", shell_word(&patch.to_string()))
 }
 
 /// `a and b`, or `a and b and c and d and 9 more`

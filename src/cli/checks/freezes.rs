@@ -4,10 +4,9 @@ use jiff::Timestamp;
 
 use super::Severity::{self, Info, Warning};
 use super::fixes::{OR, on_freeze};
-use super::inventory::ScaledWorkload;
-use super::{Code, Finding};
-use crate::cli::commands::freeze::plan;
+use super::{Code, Finding, ScaledWorkload};
 use crate::cli::coverage::Coverage;
+use crate::cli::objects::freezes;
 use crate::cli::objects::hpa::Hpa;
 use crate::cli::objects::workload::Workload;
 use crate::model::annotations::Freeze;
@@ -34,18 +33,20 @@ pub fn check(
     let obstacle = coverage.freeze_obstacle().or_else(|| {
         in_force.is_none().then(|| "this guard does not read ScaledObjects".to_owned())
     });
-    let is_the_asked = |freeze| asked.is_some_and(|asked| std::ptr::eq(asked, freeze));
+    let set = if in_force.is_some() { &coverage.autoscalers } else { &autoscaled.autoscalers };
+    let carrier = set.configured_by().find(|one| one.overrides.freeze.as_deref() == asked);
 
     let finding = |hpa: &Hpa| {
         let freeze = hpa.autoscaler.overrides.freeze.as_deref()?;
         let (count, until, unfreeze) = (freeze.replicas, until(freeze), on_freeze("unfreeze", hpa));
+        let is_carrier = carrier == Some(&hpa.autoscaler);
         let noun = if freeze.is_floor { "floor" } else { "freeze" };
         let (code, severity, message, fix) = match &obstacle {
-            None if is_the_asked(freeze) => {
+            None if is_carrier => {
                 let (severity, message, fix) = in_force_on(autoscaled, hpa, freeze);
                 (Code::Frozen, severity, message, fix)
             }
-            Some(obstacle) if is_the_asked(freeze) => {
+            Some(obstacle) if is_carrier => {
                 let message = format!("nothing holds its {noun} at {count}: {obstacle}");
                 let fix = format!("# mend that and the {noun} holds, or else drop it: {unfreeze}");
                 (Code::FreezeNotHeld, Warning, message, fix)
@@ -78,7 +79,7 @@ fn in_force_on(
     let (count, range) = (freeze.replicas, autoscaled.autoscalers.range());
     let by = freeze.by.as_ref().map(|by| format!(" by {by}")).unwrap_or_default();
     let reason = freeze.reason.as_ref().map(|why| format!(" ({why})")).unwrap_or_default();
-    let message = format!("it is {}{by} until {}{reason}", plan::terms(freeze), until(freeze));
+    let message = format!("it is {}{by} until {}{reason}", freezes::terms(freeze), until(freeze));
     let unfreeze = on_freeze("unfreeze", hpa);
     let done = format!("# when the work is done: {unfreeze}");
     if freeze.is_floor {

@@ -3,9 +3,8 @@
 use serde_json::json;
 
 use super::Severity::{Error, Info, Warning};
-use super::inventory::ScaledWorkload;
-use super::{Code, Finding, Inventory};
-use crate::cli::coverage::{Coverage, Reach};
+use super::{Code, Finding, Inventory, ScaledWorkload};
+use crate::cli::coverage::{Coverage, GuardState};
 use crate::cli::objects::workload::Workload;
 use crate::model::WorkloadRef;
 
@@ -17,7 +16,7 @@ pub(super) fn kind(
 ) -> Option<Finding> {
     let WorkloadRef { group, kind, .. } = &workload.reference;
     let resource = inventory.installation.resources.get(&(group.clone(), kind.clone()));
-    let resource = resource.filter(|_| coverage.reach == Reach::KindNotGuarded)?;
+    let resource = resource.filter(|_| coverage.guard_state == GuardState::KindNotGuarded)?;
     let (plural, path) = (resource.split('.').next()?, &workload.replicas_path);
     let message = format!(
         "the guard does not cover kind {kind}, so an apply resets the count of {}",

@@ -2,6 +2,7 @@
 
 use super::Severity::Warning;
 use super::{Code, Finding};
+use crate::cli::objects::kubectl_name;
 use crate::cli::objects::workload::Workload;
 use crate::model::{Ledger, Record};
 use crate::policy::history::{self, POLICY_DENIED};
@@ -12,7 +13,7 @@ pub fn last_hold(ledger: &Ledger) -> Option<&Record> {
     history::open_hold(ledger)
 }
 
-/// For a workload that has no autoscaler.
+/// Reports a workload that is still at a held count, and has no autoscaler.
 pub fn stranded(hold: &Record, workload: &Workload) -> Option<Finding> {
     let (kept, asked) = (hold.result?, hold.asked?);
     let is_same_object = hold.uid.is_empty() || hold.uid == workload.uid;
@@ -37,6 +38,6 @@ pub fn stranded(hold: &Record, workload: &Workload) -> Option<Finding> {
     } else {
         format!("# if fewer pods are meant: {scale}")
     };
-    let object = text::object(&reference.kind.to_ascii_lowercase(), &reference.name);
+    let object = kubectl_name(&reference.kind, &reference.name);
     Some(Finding::new(Code::StrandedCount, Warning, &reference.namespace, &object, message, fix))
 }

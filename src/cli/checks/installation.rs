@@ -2,7 +2,7 @@
 
 use super::Severity::{self, Error, Info, Warning};
 use super::{Code, Finding};
-use crate::cli::coverage::{IGNORE_LABEL, Installation, Probe, Reach};
+use crate::cli::coverage::{GuardState, IGNORE_LABEL, Installation, Probe};
 use crate::model::protocol::GuardStatus;
 use crate::model::{Mode, annotations};
 use crate::text::{self, shell_word};
@@ -26,7 +26,7 @@ impl Installation {
             findings.push(finding(Code::GuardNotInstalled, Info, "", message, fix));
         }
         for (namespace, facts) in &self.namespaces {
-            if self.reach_of_namespace(namespace) == Reach::NamespaceSkipped {
+            if self.state_in(namespace) == GuardState::NamespaceSkipped {
                 findings.push(self.on_skipped(namespace));
             } else if !facts.shares_probe {
                 findings.extend(self.on_probe(namespace, &facts.probe));
@@ -98,7 +98,7 @@ impl Installation {
     }
 
     fn on_skipped(&self, namespace: &str) -> Finding {
-        let message = Reach::NamespaceSkipped.obstacle().unwrap_or_default();
+        let message = GuardState::NamespaceSkipped.obstacle().unwrap_or_default();
         let fix = if self.labels(namespace).is_some_and(|all| all.contains_key(IGNORE_LABEL)) {
             self.switch_on(namespace, &format!("{IGNORE_LABEL}-"))
         } else {
@@ -137,7 +137,7 @@ impl Installation {
                      chart's mode ({}) applies",
                     status?.mode.as_str()
                 );
-                let fix = format!("{PODS}  # upgrade them, or see their log for a missing right");
+                let fix = format!("{PODS}  # see their log for a missing right");
                 (Code::BadAnnotation, Warning, message, fix)
             }
             Ok(Mode::Enforce) => return None,

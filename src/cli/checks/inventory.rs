@@ -57,6 +57,11 @@ impl ScaledWorkload {
         if let TargetLookup::Found(workload) = &self.target { Some(workload) } else { None }
     }
 
+    /// Whether the controller is known to find no target.
+    pub fn lacks_target(&self) -> bool {
+        matches!(self.target, TargetLookup::Missing | TargetLookup::Unresolvable(_))
+    }
+
     /// A custom resource whose count field is unset. The controller's word confirms it, since a
     /// user who may not read the CRD can only guess the field.
     pub fn lacks_count(&self) -> bool {
@@ -97,8 +102,20 @@ impl ScaledWorkload {
 
     /// Those whose annotations the rules read.
     pub fn configured_by(&self) -> Vec<&Hpa> {
-        let read: HashSet<_> = self.autoscalers.configured_by().map(std::ptr::from_ref).collect();
-        self.all().filter(|hpa| read.contains(&Arc::as_ptr(&hpa.autoscaler))).collect()
+        let read = self.autoscalers.configured_by();
+        let read: HashSet<_> = read.map(|one| (one.kind, one.name.as_str())).collect();
+        self.all().filter(|hpa| read.contains(&(hpa.autoscaler.kind, hpa.name()))).collect()
+    }
+
+    /// The autoscaler that takes the workload's settings, which under KEDA is not the HPA.
+    pub fn settings(&self) -> &Hpa {
+        self.configured_by().first().copied().unwrap_or(self.first())
+    }
+
+    /// The workload as the cluster names it or, if it was not found, as its autoscaler does.
+    pub fn reference(&self) -> WorkloadRef {
+        let found = self.workload().map(|workload| workload.reference.clone());
+        found.unwrap_or_else(|| self.first().autoscaler.workload())
     }
 }
 
@@ -166,11 +183,14 @@ impl PodIndex {
         self.hasher.hash_one((namespace, key, value))
     }
 
-    fn having(&self, hash: u64) -> impl Iterator<Item = &Pod> {
-        self.by_label.range((hash, 0)..=(hash, usize::MAX)).map(|&(_, place)| &*self.all[place])
+    fn having(&self, hash: u64) -> impl Iterator<Item = (usize, &Pod)> {
+        self.by_label
+            .range((hash, 0)..=(hash, usize::MAX))
+            .map(|&(_, place)| (place, &*self.all[place]))
     }
 
-    pub fn select(&self, namespace: &str, selector: &LabelSelector) -> Vec<&Pod> {
+    /// The pods that match, each with a number that no other pod has.
+    pub fn select(&self, namespace: &str, selector: &LabelSelector) -> Vec<(usize, &Pod)> {
         let Ok(matcher) = Selector::try_from(selector.clone()) else {
             return Vec::new();
         };
@@ -185,9 +205,9 @@ impl PodIndex {
         let rarest = terms.min_by_key(|hashes| hashes.iter().map(pods_with).sum::<usize>());
         let mut pods: Vec<_> = match rarest {
             Some(hashes) => hashes.into_iter().flat_map(|hash| self.having(hash)).collect(),
-            None => self.all.iter().map(Arc::as_ref).collect(),
+            None => self.all.iter().map(Arc::as_ref).enumerate().collect(),
         };
-        pods.retain(|pod| {
+        pods.retain(|(_, pod)| {
             pod.metadata.namespace == namespace && matcher.matches(&pod.metadata.labels)
         });
         pods

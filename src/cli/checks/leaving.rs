@@ -3,11 +3,13 @@
 use serde_json::json;
 
 use super::Severity::{self, Info, Warning};
+use super::fixes::merge_patch;
 use super::{Code, Finding};
-use crate::cli::coverage::Reach;
+use crate::cli::coverage::GuardState;
 use crate::cli::coverage::status::{FreezeStatus, WorkloadStatus};
+use crate::cli::objects::kubectl_name;
 use crate::cli::objects::last_write::{HANDOVER, SpecWriter};
-use crate::cli::writers::risk::{Doubt, Risk};
+use crate::cli::writers::risk::{Risk, UnknownWriter};
 use crate::model::{Autoscaler, AutoscalerKind, AutoscalerSet, Tool};
 use crate::text::{self, shell_word};
 
@@ -91,7 +93,7 @@ impl Leaving<'_> {
         self.finding(Code::StillAsks, self.severity(), message, fix)
     }
 
-    fn may_still_ask(&self, Doubt { writer, lack }: &Doubt) -> Finding {
+    fn may_still_ask(&self, UnknownWriter { writer, lack }: &UnknownWriter) -> Finding {
         let unknown = format!("nothing shows whether {writer} still names a count");
         let would_tell = format!("what would tell: {}", lack.would_tell());
         let applies = self.writers.iter().any(|one| one.applies && one.manager == *writer);
@@ -120,14 +122,14 @@ impl Leaving<'_> {
     /// Where the guard does not enforce, its going changes nothing.
     fn severity(&self) -> Severity {
         // One that is down or stale for now has kept the count until now.
-        let is_out_for_now = matches!(self.status.reach, Reach::NotAnswering | Reach::Stale);
+        let is_out_for_now =
+            matches!(self.status.guard_state, GuardState::NotAnswering | GuardState::Stale);
         if self.status.enforced == Some(false) && !is_out_for_now { Info } else { Warning }
     }
 
     fn finding(&self, code: Code, severity: Severity, message: String, fix: String) -> Finding {
         let WorkloadStatus { namespace, kind, name, .. } = self.status;
-        let object = text::object(&kind.to_ascii_lowercase(), name);
-        Finding::new(code, severity, namespace, &object, message, fix)
+        Finding::new(code, severity, namespace, &kubectl_name(kind, name), message, fix)
     }
 }
 
@@ -137,8 +139,6 @@ fn raise_minimum(autoscaler: &Autoscaler, count: i32) -> String {
         AutoscalerKind::Hpa => json!({"minReplicas": count, "maxReplicas": max}),
         AutoscalerKind::ScaledObject => json!({"minReplicaCount": count, "maxReplicaCount": max}),
     };
-    let object = text::object(&autoscaler.kind.noun().to_ascii_lowercase(), &autoscaler.name);
-    let (command, patch) =
-        (text::kubectl("patch", &autoscaler.namespace, &object), json!({"spec": spec}));
-    format!("{command} --type=merge -p {}", shell_word(&patch.to_string()))
+    let object = kubectl_name(autoscaler.kind.noun(), &autoscaler.name);
+    merge_patch(&text::kubectl("patch", &autoscaler.namespace, &object), &json!({"spec": spec}))
 }

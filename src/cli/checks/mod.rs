@@ -2,9 +2,10 @@
 
 mod annotations;
 pub mod capacity;
+mod code;
 mod controller;
 mod finding;
-mod fixes;
+pub mod fixes;
 #[cfg(test)]
 pub mod fixtures;
 mod freezes;
@@ -24,8 +25,9 @@ mod zero;
 
 use jiff::Timestamp;
 
+pub use self::code::Code;
 pub use self::controller::api_object;
-pub use self::finding::{Code, Finding, Severity, sort};
+pub use self::finding::{Finding, Severity, sort};
 pub use self::inventory::{DefaultedRequests, Inventory, ScaledWorkload, TargetLookup};
 use self::selectors::SelectorIndex;
 use crate::cli::objects::pods::Pod;

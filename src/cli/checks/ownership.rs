@@ -1,8 +1,7 @@
 //! Who else claims a workload's count.
 
 use super::Severity::Warning;
-use super::inventory::ScaledWorkload;
-use super::{Code, Finding};
+use super::{Code, Finding, ScaledWorkload};
 use crate::cli::coverage::Coverage;
 use crate::cli::objects::workload::Workload;
 use crate::policy::Settings;

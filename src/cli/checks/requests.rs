@@ -11,7 +11,7 @@ use crate::cli::objects::workload::Workload;
 use crate::model::WorkloadRef;
 use crate::text::{kubectl, shell_word};
 
-/// For one HPA. More would say nothing new.
+/// More findings on one HPA would say nothing new.
 const MAX_FINDINGS: usize = 20;
 
 struct RequestCheck<'a> {
@@ -171,6 +171,6 @@ impl RequestCheck<'_> {
         );
         let fix = format!("container: {first}  # in the HPA's containerResource metric");
         let finding = Finding::on(self.hpa, Code::MissingContainer, Severity::Error, message, fix);
-        Some(finding.at(self.hpa.origin.as_ref(), &self.hpa.metric_pointer(self.index)))
+        Some(finding.at_field(&self.hpa.metric_pointer(self.index)))
     }
 }

@@ -8,8 +8,7 @@ use serde_json::Value;
 
 use super::Severity::Warning;
 use super::fixes::{OR, on_hpa};
-use super::inventory::ScaledWorkload;
-use super::{Code, Finding};
+use super::{Code, Finding, ScaledWorkload};
 use crate::cli::objects::hpa::Hpa;
 use crate::cli::writers::repeats;
 use crate::cli::writers::repeats::Repeat;
@@ -24,11 +23,6 @@ const FIGHT_ROUNDS: u64 = 10;
 /// What operators call their count, the likeliest first.
 const COUNT_WORDS: [&str; 6] = ["replica", "size", "instance", "count", "node", "worker"];
 
-/// The autoscaler that takes the workload's settings, which under KEDA is not the HPA.
-fn configured(autoscaled: &ScaledWorkload) -> &Hpa {
-    autoscaled.configured_by().first().copied().unwrap_or(autoscaled.first())
-}
-
 fn annotate(hpa: &Hpa, key: &str, value: &str) -> String {
     format!("{} --overwrite {}", on_hpa("annotate", hpa), shell_word(&format!("{key}={value}")))
 }
@@ -40,7 +34,7 @@ pub fn second_scaler(
     mode: Option<Mode>,
     now: Timestamp,
 ) -> Option<Finding> {
-    let (set, hpa) = (&autoscaled.autoscalers, configured(autoscaled));
+    let (set, hpa) = (&autoscaled.autoscalers, autoscaled.settings());
     let is_enforced = mode == Some(Mode::Enforce);
     if set.is_paused() || (is_enforced && set.scale_writes() == Some(ScaleWrites::Keep)) {
         return None;
@@ -154,7 +148,7 @@ pub fn stuck_operator(
         };
         message = format!("{message}. {found}");
     }
-    let settings = configured(autoscaled);
+    let settings = autoscaled.settings();
     let trusted = settings.autoscaler.overrides.trusted_users.split(',').map(str::trim);
     let trusted: Vec<_> = trusted.filter(|user| !user.is_empty()).chain([&*latest.user]).collect();
     let fix = [

@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use super::Severity::{Error, Warning};
 use super::fixes::{NAMED, listed};
-use super::inventory::ScaledWorkload;
-use super::{Code, Finding, Inventory};
+use super::{Code, Finding, Inventory, ScaledWorkload};
 use crate::cli::objects::hpa::{Metric, MetricSource, MetricTarget};
 use crate::cli::objects::pods::{Pod, PodOwner};
 use crate::model::WorkloadRef;
@@ -17,6 +16,8 @@ const RELABEL: &str = "# give each workload a selector with a label that only it
 #[derive(Default)]
 struct SelectedPods<'a> {
     pods: Vec<&'a Pod>,
+    /// The number of each pod in the inventory.
+    numbers: Vec<usize>,
     by_owner: BTreeMap<PodOwner<'a>, Vec<&'a Pod>>,
     /// The owners that have no autoscaler. With one, the selectors overlap instead.
     unscaled: Vec<PodOwner<'a>>,
@@ -43,7 +44,8 @@ impl<'a> SelectorIndex<'a> {
                 (one.first().namespace(), one.workload()?.selector.as_ref()?);
             let key = (namespace, serde_json::to_string(selector).ok()?);
             let place = *known.entry(key).or_insert_with(|| {
-                let pods = inventory.pods.select(namespace, selector);
+                let (numbers, pods): (_, Vec<_>) =
+                    inventory.pods.select(namespace, selector).into_iter().unzip();
                 let mut by_owner: BTreeMap<_, Vec<_>> = BTreeMap::new();
                 for &pod in &pods {
                     by_owner.entry(pod.owner()).or_default().push(pod);
@@ -51,7 +53,7 @@ impl<'a> SelectorIndex<'a> {
                 let owners = by_owner.keys().copied();
                 let unscaled =
                     owners.filter(|&owner| !scaled.contains(&(namespace, owner))).collect();
-                all.push(SelectedPods { pods, by_owner, unscaled, users: Vec::new() });
+                all.push(SelectedPods { pods, numbers, by_owner, unscaled, users: Vec::new() });
                 all.len() - 1
             });
             all[place].users.push(user);
@@ -139,8 +141,8 @@ impl<'a> SelectorIndex<'a> {
         };
         let (mut first_to_select, mut shared_pods) = (HashMap::new(), HashMap::new());
         for (place, selection) in self.all.iter().enumerate() {
-            for &pod in &selection.pods {
-                let first = *first_to_select.entry(std::ptr::from_ref(pod)).or_insert(place);
+            for (number, &pod) in selection.numbers.iter().zip(&selection.pods) {
+                let first = *first_to_select.entry(number).or_insert(place);
                 if first != place || selection.users.len() > 1 {
                     shared_pods.entry(place).or_insert(pod);
                     let (from, to) = (leader(&mut leaders, place), leader(&mut leaders, first));

@@ -6,8 +6,7 @@ use serde_json::json;
 
 use super::Severity::{Error, Info, Warning};
 use super::fixes::{NAMED, change_spec, listed, on_hpa};
-use super::inventory::ScaledWorkload;
-use super::{Code, Finding, TargetLookup};
+use super::{Code, Finding, ScaledWorkload, TargetLookup};
 use crate::cli::objects::hpa::Hpa;
 use crate::text::shell_word;
 
@@ -26,7 +25,7 @@ pub fn api_version(hpa: &Hpa) -> Option<Finding> {
     let message = format!("{} {state}", hpa.api_version);
     let fix = format!("apiVersion: autoscaling/v2  # {hint}");
     let finding = Finding::on(hpa, Code::RemovedApiVersion, Error, message, fix);
-    Some(finding.at(hpa.origin.as_ref(), "/apiVersion"))
+    Some(finding.at_field("/apiVersion"))
 }
 
 pub fn reference(hpa: &Hpa, target: &TargetLookup) -> Option<Finding> {
@@ -71,7 +70,7 @@ pub fn reference(hpa: &Hpa, target: &TargetLookup) -> Option<Finding> {
         }
     };
     let finding = Finding::on(hpa, code, severity, message, fix);
-    Some(finding.at(hpa.origin.as_ref(), "/spec/scaleTargetRef"))
+    Some(finding.at_field("/spec/scaleTargetRef"))
 }
 
 /// Nothing here can tell which of them is wanted, so the fix only shows them.
@@ -105,7 +104,7 @@ pub fn duplicates(autoscaled: &ScaledWorkload) -> Option<Finding> {
     Some(Finding { others, ..Finding::on(first, Code::DuplicateHpa, Error, message, fix) })
 }
 
-/// With whatever helps to tell the wanted one from the forgotten one.
+/// Names an autoscaler with whatever helps to tell the wanted one from the forgotten one.
 fn describe(hpa: &Hpa) -> String {
     let owner = hpa.metadata.owner_references.first();
     let owner = owner.map(|owner| format!(" of {} {}", owner.kind, owner.name));

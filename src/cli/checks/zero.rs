@@ -4,8 +4,7 @@ use serde_json::json;
 
 use super::Severity::Warning;
 use super::fixes::{change_spec, on_hpa};
-use super::inventory::ScaledWorkload;
-use super::{Code, Finding, Inventory};
+use super::{Code, Finding, Inventory, ScaledWorkload};
 use crate::cli::objects::workload::Workload;
 
 pub fn check(

@@ -11,8 +11,8 @@ use kube::{Api, Client};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::autoscalers::{self, Progress};
-use super::kinds;
+use super::listing::{self, Progress};
+use super::{autoscalers, kinds};
 use crate::api;
 use crate::model::{
     Autoscaler, AutoscalerKind, AutoscalerSet, Catalog, HpaObject, Name, ObjectRef, ScaledObject,
@@ -54,11 +54,6 @@ struct ExtraStatus {
     last_scale_time: Option<Timestamp>,
 }
 
-#[derive(Deserialize)]
-struct Named {
-    metadata: ExtraMetadata,
-}
-
 impl StoredAutoscaler {
     pub fn read(kind: AutoscalerKind, object: &RawValue) -> Result<Self> {
         let json = object.get();
@@ -89,7 +84,7 @@ pub struct AutoscaledWorkload {
     pub resource: Option<Arc<ApiResource>>,
     /// Never without an autoscaler.
     pub autoscalers: AutoscalerSet,
-    /// The same, in the same order.
+    /// The objects of those autoscalers, in their order.
     pub stored: Vec<StoredAutoscaler>,
 }
 
@@ -179,12 +174,12 @@ impl Autoscaled {
     ) -> Result<()> {
         let mut matches = HashSet::new();
         let mut take = async |api: Api<DynamicObject>, group: &str, kind: &str| {
-            let listed: Vec<Named> = api::list_as(&api, ListParams::default().labels(selector))
+            let listed = listing::metadata(&api, ListParams::default().labels(selector))
                 .await
                 .with_context(|| format!("cannot select by label among kind {kind}"))?;
-            matches.extend(listed.iter().map(|Named { metadata }| {
-                WorkloadRef::new(&metadata.namespace, group, kind, &metadata.name)
-            }));
+            matches.extend(
+                listed.iter().map(|one| WorkloadRef::new(&one.namespace, group, kind, &one.name)),
+            );
             anyhow::Ok(())
         };
         for resource in self.resources() {
@@ -197,16 +192,11 @@ impl Autoscaled {
                 take(autoscalers::api(client, kind, namespace), "", kind.noun()).await?;
             }
         }
+        let as_object =
+            |one: &Autoscaler| WorkloadRef::new(&one.namespace, "", one.kind.noun(), &one.name);
         self.workloads.retain(|one| {
             matches.contains(&one.workload)
-                || one.autoscalers.all().iter().any(|one| {
-                    matches.contains(&WorkloadRef::new(
-                        &one.namespace,
-                        "",
-                        one.kind.noun(),
-                        &one.name,
-                    ))
-                })
+                || one.autoscalers.all().iter().any(|one| matches.contains(&as_object(one)))
         });
         Ok(())
     }

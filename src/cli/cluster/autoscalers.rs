@@ -6,11 +6,9 @@ use kube::api::{ApiResource, DynamicObject, ListParams};
 use kube::{Api, Client};
 use serde::de::DeserializeOwned;
 
+use super::listing::{self, Progress};
 use crate::api;
 use crate::model::AutoscalerKind;
-
-/// Told how many of what have been read so far.
-pub type Progress<'a> = &'a dyn Fn(&str, usize);
 
 /// Each object is read as whatever type the caller needs of it.
 pub struct Listing<H, S> {
@@ -31,7 +29,7 @@ pub fn api(client: &Client, kind: AutoscalerKind, namespace: Option<&str>) -> Ap
     }
 }
 
-/// In one namespace, or in all. It fails only if the HPAs cannot be listed.
+/// Lists one namespace, or all. It fails only if the HPAs cannot be listed.
 pub async fn list<H: DeserializeOwned, S: DeserializeOwned>(
     client: &Client,
     namespace: Option<&str>,
@@ -58,11 +56,8 @@ async fn list_kind<T: DeserializeOwned>(
     progress: Progress<'_>,
 ) -> Result<Vec<T>> {
     let (mut all, things) = (Vec::new(), format!("{}s", kind.noun()));
-    api::for_each(&api(client, kind, namespace), params.clone(), |item| {
+    listing::each(&api(client, kind, namespace), params.clone(), (progress, &things), |item| {
         all.push(serde_json::from_str(item.get())?);
-        if all.len() % api::PAGE_SIZE as usize == 0 {
-            progress(&things, all.len());
-        }
         Ok(())
     })
     .await?;

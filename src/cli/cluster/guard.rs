@@ -130,7 +130,7 @@ async fn dry_run(
     };
 
     let (warnings, outcome) = api::warnings_of(client, request).await?;
-    match GuardStatus::from_warnings(&warnings.iter().map(String::as_str).collect::<Vec<_>>()) {
+    match warnings.iter().find_map(|header| GuardStatus::from_warning(header)) {
         // An answer counts even if a quota or a policy then turned the dry run down.
         Some(status) => Ok(Some(status)),
         None => Ok(outcome.map(|_| None)?),

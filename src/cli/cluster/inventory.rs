@@ -10,18 +10,19 @@ use kube::{Api, Client, Resource};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
-use super::autoscalers::{self, Progress};
-use super::kinds;
+use super::listing::{self, Progress};
+use super::{autoscalers, kinds, metrics_api};
 use crate::api;
 use crate::cli::checks::Severity::{Info, Warning};
 use crate::cli::checks::{Code, Finding, Inventory, ScaledWorkload, TargetLookup};
-use crate::cli::commands::explain::read::metrics;
 use crate::cli::objects::hpa::Hpa;
 use crate::cli::objects::workload::{ScalePaths, Workload};
 use crate::model::{ObjectRef, WorkloadRef};
 use crate::text::{self, shell_word};
 
+#[derive(Clone, Copy)]
 pub struct ClusterReader<'a> {
     pub client: &'a Client,
     /// Absent for the whole cluster.
@@ -80,7 +81,7 @@ impl ClusterReader<'_> {
         Ok(all)
     }
 
-    /// All but what is known of the guard.
+    /// Reads all that the checks look at, except what is known of the guard.
     pub async fn inventory(&self, hpas: Vec<Hpa>, gaps: &mut Vec<Finding>) -> Inventory {
         let mut inventory = Inventory::default();
         if hpas.is_empty() {
@@ -89,7 +90,7 @@ impl ClusterReader<'_> {
         let metrics = hpas.iter().filter(|hpa| !hpa.is_scaled_object());
         let metrics = metrics.flat_map(|hpa| &hpa.spec.metrics);
         for api in metrics.map(|metric| metric.source.api_group()).collect::<BTreeSet<_>>() {
-            if let Err(error) = metrics::check_api(self.client, api).await {
+            if let Err(error) = metrics_api::check(self.client, api).await {
                 inventory.silent_apis.insert(api, api::describe(&error));
             }
         }
@@ -200,16 +201,8 @@ impl ClusterReader<'_> {
         plural: &str,
         mut take: impl FnMut(T),
     ) -> Result<()> {
-        let mut seen = 0;
-        let listed = api::for_each(objects, ListParams::default(), |item| {
-            take(serde_json::from_str(item.get())?);
-            seen += 1;
-            if seen % api::PAGE_SIZE as usize == 0 {
-                (self.progress)(plural, seen);
-            }
-            Ok(())
-        });
-        listed.await.map(drop)
+        let read = |item: &RawValue| Ok(serde_json::from_str(item.get()).map(&mut take)?);
+        listing::each(objects, ListParams::default(), (self.progress, plural), read).await
     }
 
     pub fn gap(&self, resource: &str, subject: &str, error: &anyhow::Error) -> Finding {
@@ -236,7 +229,11 @@ impl ClusterReader<'_> {
         Finding::new(Code::NotChecked, Warning, namespace, object, message, fix)
     }
 
-    /// For what `view` need not include, so that being refused it is no failure.
+    pub fn records_gap(&self, error: &anyhow::Error) -> Finding {
+        self.minor_gap("replicaaudits", "the guard's records", error)
+    }
+
+    /// A gap in what `view` need not include, so that being refused it is no failure.
     pub fn minor_gap(&self, resource: &str, subject: &str, error: &anyhow::Error) -> Finding {
         let severity = if api::status_code(error) == Some(403) { Info } else { Warning };
         Finding { severity, ..self.gap(resource, subject, error) }

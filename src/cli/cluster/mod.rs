@@ -2,11 +2,13 @@
 
 pub mod autoscaled;
 pub mod autoscalers;
-pub mod connect;
 pub mod connection;
 pub mod guard;
 pub mod inventory;
 pub mod kinds;
+pub mod listing;
+pub mod metrics_api;
 pub mod records;
+pub mod rivals;
 pub mod scale;
 pub mod survey;

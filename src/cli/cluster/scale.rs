@@ -45,7 +45,7 @@ pub enum Written {
     /// The guard may have changed the count.
     Stored(Scale),
     RefusedByFreeze(kube::Error),
-    /// By RBAC, a policy or another of the guard's rules.
+    /// It was refused by RBAC, a policy or another of the guard's rules.
     Refused(kube::Error),
 }
 
@@ -69,7 +69,7 @@ pub struct Scaler {
 }
 
 impl Scaler {
-    /// For the target of an autoscaler.
+    /// Looks up the kind of an autoscaler's target.
     pub async fn find(client: &Client, autoscaler: &Autoscaler) -> Result<Self> {
         let resource = kinds::scalable(client, &autoscaler.target).await?;
         Self::new(client, autoscaler, resource.as_ref())
@@ -106,7 +106,7 @@ impl Scaler {
             Err(kube::Error::Api(status)) if status.code < 500 => {
                 let causes = status.details.iter().flat_map(|details| &details.causes);
                 let causes = causes.map(|cause| (&*cause.field, &*cause.reason));
-                Ok(if protocol::is_refused_by_freeze(&status.message, causes) {
+                Ok(if protocol::is_refused_by_freeze(causes) {
                     Written::RefusedByFreeze(kube::Error::Api(status))
                 } else {
                     Written::Refused(kube::Error::Api(status))

@@ -49,11 +49,6 @@ struct Outcome<'a> {
     patch: &'a [PatchOperation],
 }
 
-fn read_all(paths: &[PathBuf]) -> Result<Vec<Document>> {
-    let (documents, errors) = files::read(paths);
-    errors.into_iter().next().map_or(Ok(documents), Err)
-}
-
 fn is_review(document: &Document) -> bool {
     document.kind() == "AdmissionReview"
 }
@@ -61,11 +56,14 @@ fn is_review(document: &Document) -> bool {
 impl Options {
     pub fn run(&self) -> Result<()> {
         let paths = [&self.files[..], &self.filename].concat();
-        let mut documents = read_all(&paths)?;
+        let mut documents = Vec::new();
+        for path in &paths {
+            documents.extend(files::read(path)?);
+        }
         if !documents.iter().any(is_review)
             && !paths.iter().any(|path| path == Path::new(STANDARD_INPUT))
         {
-            documents.extend(read_all(&[STANDARD_INPUT.into()])?);
+            documents.extend(files::read(Path::new(STANDARD_INPUT))?);
         }
         let reviews: Vec<_> = documents.iter().filter(|document| is_review(document)).collect();
         let [review] = reviews[..] else {
@@ -80,7 +78,7 @@ impl Options {
                 _ => continue,
             };
             for problem in problems {
-                output::note(format_args!("warning: {}: {problem}", document.origin));
+                output::warn(format_args!("{}: {problem}", document.origin));
             }
             if entry.namespace.is_empty() {
                 entry.namespace = review.text("/request/namespace").into();
@@ -117,25 +115,15 @@ impl Options {
         };
         self.output.print(&outcome, |page| {
             let row = outcome.rule.map(|row| format!(" (row {row})")).unwrap_or_default();
-            let advice = outcome
-                .warnings
-                .iter()
-                .filter(|_| record.is_none())
-                .map(|warning| ("warning:", warning.clone()));
-            let mut lines = vec![
-                ("decision:", outcome.decision.to_owned()),
-                ("rule:", format!("{}{row}", outcome.reason)),
-                ("mode:", outcome.mode.to_owned()),
-            ];
-            lines.extend(
-                outcome
-                    .message
-                    .map(|message| ("message:", message.to_owned()))
-                    .into_iter()
-                    .chain(advice),
-            );
-            lines.push(("patch:", text::json_line(&outcome.patch)?));
-            page.table(lines.into_iter().map(|(label, value)| vec![label.to_owned(), value]))
+            let mut line = |label: &str, value: &str| page.line(format_args!("{label:<12}{value}"));
+            line("decision:", outcome.decision)?;
+            line("rule:", &format!("{}{row}", outcome.reason))?;
+            line("mode:", outcome.mode)?;
+            outcome.message.map(|message| line("message:", message)).transpose()?;
+            for warning in outcome.warnings.iter().filter(|_| record.is_none()) {
+                line("warning:", warning)?;
+            }
+            line("patch:", &text::json_line(&outcome.patch)?)
         })
     }
 }

@@ -50,7 +50,7 @@ pub struct Installation {
 
 /// Whether writes to a workload reach a guard that can judge them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Reach {
+pub enum GuardState {
     Covered,
     NotInstalled,
     NamespaceSkipped,
@@ -65,13 +65,11 @@ pub enum Reach {
 
 #[derive(Clone, Debug)]
 pub struct Coverage {
-    pub reach: Reach,
+    pub guard_state: GuardState,
     /// The mode in force; absent where none is, or where it depends on what could not be read.
     pub mode: Option<Mode>,
     /// Those that the guard goes by, which for some installs leaves out ScaledObjects.
     pub autoscalers: AutoscalerSet,
-    /// The guard answered, and is of a release that knows no floors.
-    ignores_floors: bool,
 }
 
 impl Installation {
@@ -81,6 +79,11 @@ impl Installation {
             Probe::Answered(status) => Some(status),
             _ => None,
         }
+    }
+
+    /// Whether the guard for this namespace reads ScaledObjects, as it is assumed to if unknown.
+    pub fn reads_scaled_objects(&self, namespace: &str) -> bool {
+        self.status(namespace).is_none_or(|status| status.reads_scaled_objects)
     }
 
     /// A namespace in which the guard answered a dry run.
@@ -111,32 +114,27 @@ impl Installation {
         }
     }
 
-    /// For a workload with at least one autoscaler.
+    /// How the guard covers the workload that these autoscalers target.
     pub fn coverage(&self, autoscalers: &AutoscalerSet) -> Coverage {
         let Some(workload) = autoscalers.all().first().map(|one| one.workload()) else {
             let autoscalers = autoscalers.clone();
-            return Coverage {
-                reach: Reach::NoHpa,
-                mode: None,
-                autoscalers,
-                ignores_floors: false,
-            };
+            return Coverage { guard_state: GuardState::NoHpa, mode: None, autoscalers };
         };
         let (namespace, status) = (&*workload.namespace, self.status(&workload.namespace));
-        let is_read = |kind| {
-            kind == AutoscalerKind::Hpa || status.is_none_or(|status| status.reads_scaled_objects)
-        };
+        let is_read = |kind| kind == AutoscalerKind::Hpa || self.reads_scaled_objects(namespace);
         let autoscalers: AutoscalerSet =
             autoscalers.all().iter().filter(|one| is_read(one.kind)).cloned().collect();
 
         let resource = self.resources.get(&(workload.group.clone(), workload.kind.clone()));
         let is_guarded = resource.and_then(|resource| self.guards(namespace, resource));
-        let reach = match self.reach_of_namespace(namespace) {
-            reach @ (Reach::NotInstalled | Reach::NamespaceSkipped) => reach,
-            _ if is_guarded == Some(false) => Reach::KindNotGuarded,
-            Reach::Covered | Reach::Unknown if autoscalers.is_empty() => Reach::NoHpa,
-            Reach::Covered if is_guarded.is_none() => Reach::Unknown,
-            reach => reach,
+        let guard_state = match self.state_in(namespace) {
+            guard_state @ (GuardState::NotInstalled | GuardState::NamespaceSkipped) => guard_state,
+            _ if is_guarded == Some(false) => GuardState::KindNotGuarded,
+            GuardState::Covered | GuardState::Unknown if autoscalers.is_empty() => {
+                GuardState::NoHpa
+            }
+            GuardState::Covered if is_guarded.is_none() => GuardState::Unknown,
+            guard_state => guard_state,
         };
 
         let label = self.mode_label(namespace).and_then(Result::ok);
@@ -147,10 +145,10 @@ impl Installation {
         let [gentlest, strictest] = [Mode::Off, Mode::Enforce].map(|guess| {
             autoscalers.mode(label, is_default_known.map_or(guess, |status| status.mode))
         });
-        let is_in_force = matches!(reach, Reach::Covered | Reach::Stale | Reach::Unknown);
+        let is_in_force =
+            matches!(guard_state, GuardState::Covered | GuardState::Stale | GuardState::Unknown);
         let mode = (is_in_force && gentlest == strictest).then_some(gentlest);
-        let ignores_floors = status.is_some_and(|status| !status.holds_floors);
-        Coverage { reach, mode, autoscalers, ignores_floors }
+        Coverage { guard_state, mode, autoscalers }
     }
 
     pub fn labels(&self, namespace: &str) -> Option<&BTreeMap<String, String>> {
@@ -161,20 +159,20 @@ impl Installation {
         self.labels(namespace)?.get(annotations::MODE).map(|label| Mode::of_namespace(label))
     }
 
-    pub fn reach_of_namespace(&self, namespace: &str) -> Reach {
+    pub fn state_in(&self, namespace: &str) -> GuardState {
         match self.namespaces.get(namespace).map(|facts| &facts.probe) {
-            Some(Probe::Answered(status)) if status.is_stale => Reach::Stale,
-            Some(Probe::Answered(_)) => Reach::Covered,
-            _ if self.webhooks.as_ref().is_some_and(Vec::is_empty) => Reach::NotInstalled,
-            _ if self.leaves_out(namespace) => Reach::NamespaceSkipped,
-            Some(Probe::Unanswered) => Reach::NotAnswering,
-            _ => Reach::Unknown,
+            Some(Probe::Answered(status)) if status.is_stale => GuardState::Stale,
+            Some(Probe::Answered(_)) => GuardState::Covered,
+            _ if self.webhooks.as_ref().is_some_and(Vec::is_empty) => GuardState::NotInstalled,
+            _ if self.leaves_out(namespace) => GuardState::NamespaceSkipped,
+            Some(Probe::Unanswered) => GuardState::NotAnswering,
+            _ => GuardState::Unknown,
         }
     }
 
-    /// Release 0.1.0 does not name its kinds, so its webhook's rules must.
+    /// Whether the guard knows a resource and its webhook is sent it, as far as either can be told.
     fn guards(&self, namespace: &str, resource: &str) -> Option<bool> {
-        let said = self.status(namespace).and_then(|status| status.resources.as_deref());
+        let said = self.status(namespace).map(|status| &status.resources);
         let said = said.map(|resources| resources.split(' ').any(|one| one == resource));
         let webhook =
             self.webhook_for(namespace).and_then(|place| self.webhooks.as_ref()?.get(place));
@@ -192,7 +190,7 @@ impl Installation {
     }
 }
 
-impl Reach {
+impl GuardState {
     /// Why the guard does not cover the workload, where that is known.
     pub fn obstacle(self) -> Option<&'static str> {
         Some(match self {
@@ -208,23 +206,14 @@ impl Reach {
 }
 
 impl Coverage {
-    /// Known to be, by the guard's own answer.
+    /// Whether the guard's own answer shows that it enforces here.
     pub fn is_enforced(&self) -> bool {
-        self.reach == Reach::Covered && self.mode == Some(Mode::Enforce)
-    }
-
-    /// Why the freeze or floor that its autoscalers carry does not hold.
-    pub fn freeze_obstacle(&self) -> Option<String> {
-        let mut freezes = self.autoscalers.configured_by().flat_map(|one| &one.overrides.freeze);
-        self.obstacle_to(freezes.next().is_some_and(|freeze| freeze.is_floor))
+        self.guard_state == GuardState::Covered && self.mode == Some(Mode::Enforce)
     }
 
     /// Why a freeze or a floor would not hold. What could not be read is taken to be in order.
-    pub fn obstacle_to(&self, is_floor: bool) -> Option<String> {
-        if is_floor && self.ignores_floors {
-            return Some("this guard is too old to hold a floor; upgrade it".to_owned());
-        }
-        if let Some(obstacle) = self.reach.obstacle() {
+    pub fn freeze_obstacle(&self) -> Option<String> {
+        if let Some(obstacle) = self.guard_state.obstacle() {
             return Some(obstacle.to_owned());
         }
         let mode = self.mode.unwrap_or_else(|| self.autoscalers.mode(None, Mode::Enforce));

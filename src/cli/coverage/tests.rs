@@ -7,16 +7,17 @@ use crate::cli::checks::{Code, Severity};
 use crate::model::{Autoscaler, ObjectRef, Overrides};
 
 fn current(mode: Mode) -> Probe {
-    Probe::Answered(GuardStatus {
-        resources: Some(GuardStatus::list(Kind::always_guarded())),
-        reads_namespace_modes: true,
-        reads_scaled_objects: true,
-        ..GuardStatus::plain(mode, false)
-    })
+    Probe::Answered(GuardStatus::sample(mode))
 }
 
-fn released() -> Probe {
-    Probe::Answered(GuardStatus::plain(Mode::Enforce, false))
+/// The guard lacks the right to read namespaces and ScaledObjects.
+fn confined() -> Probe {
+    let usual = GuardStatus::sample(Mode::Enforce);
+    Probe::Answered(GuardStatus {
+        reads_namespace_modes: false,
+        reads_scaled_objects: false,
+        ..usual
+    })
 }
 
 fn installed(probe: Probe, labels: &[(&str, &str)]) -> Installation {
@@ -46,9 +47,9 @@ fn hpa(kind: &str, mode: Option<Mode>) -> Autoscaler {
     }
 }
 
-fn cover(guard: &Installation, autoscalers: &[Autoscaler]) -> (Reach, Option<Mode>) {
+fn cover(guard: &Installation, autoscalers: &[Autoscaler]) -> (GuardState, Option<Mode>) {
     let coverage = guard.coverage(&autoscalers.iter().cloned().map(Arc::new).collect());
-    (coverage.reach, coverage.mode)
+    (coverage.guard_state, coverage.mode)
 }
 
 fn codes(guard: &Installation) -> Vec<(Code, Severity)> {
@@ -65,10 +66,10 @@ fn each_state_of_the_guard_gives_its_reach_its_mode_and_its_finding() {
     let unread = |guard| Installation { webhooks: None, ..guard };
     let absent = Installation { webhooks: Some(Vec::new()), ..installed(Probe::NotSent, &[]) };
     let ignored = || installed(Probe::NotSent, &[(IGNORE_LABEL, "true")]);
-    let stale = Probe::Answered(GuardStatus::plain(Enforce, true));
+    let stale = Probe::Answered(GuardStatus { is_stale: true, ..GuardStatus::sample(Enforce) });
     let viewer = |labels| unread(installed(Probe::Forbidden("no".into()), labels));
-    let (covered, audit) = (Reach::Covered, label("audit"));
-    for (guard, reach, mode, finding) in [
+    let (covered, audit) = (GuardState::Covered, label("audit"));
+    for (guard, guard_state, mode, finding) in [
         (installed(current(Enforce), &[]), covered, Some(Enforce), None),
         (installed(current(Audit), &[]), covered, Some(Audit), Some((GuardNotEnforcing, Info))),
         (installed(current(Audit), &label("enforce")), covered, Some(Enforce), None),
@@ -84,28 +85,28 @@ fn each_state_of_the_guard_gives_its_reach_its_mode_and_its_finding() {
             Some(Enforce),
             Some((BadAnnotation, Warning)),
         ),
-        (installed(released(), &audit), covered, Some(Enforce), Some((BadAnnotation, Warning))),
-        (installed(stale, &[]), Reach::Stale, Some(Enforce), Some((GuardStale, Warning))),
+        (installed(confined(), &audit), covered, Some(Enforce), Some((BadAnnotation, Warning))),
+        (installed(stale, &[]), GuardState::Stale, Some(Enforce), Some((GuardStale, Warning))),
         (
             installed(Probe::Unanswered, &[]),
-            Reach::NotAnswering,
+            GuardState::NotAnswering,
             None,
             Some((GuardNotCalled, Error)),
         ),
         (
             unread(installed(Probe::Unanswered, &[])),
-            Reach::NotAnswering,
+            GuardState::NotAnswering,
             None,
             Some((GuardNotCalled, Warning)),
         ),
-        (absent, Reach::NotInstalled, None, Some((GuardNotInstalled, Info))),
-        (ignored(), Reach::NamespaceSkipped, None, Some((GuardSkipsNamespace, Info))),
-        (unread(ignored()), Reach::NamespaceSkipped, None, Some((GuardSkipsNamespace, Info))),
-        (viewer(&[]), Reach::Unknown, None, Some((NotChecked, Info))),
-        (viewer(&audit), Reach::Unknown, Some(Audit), Some((NotChecked, Info))),
-        (Installation::default(), Reach::Unknown, None, None),
+        (absent, GuardState::NotInstalled, None, Some((GuardNotInstalled, Info))),
+        (ignored(), GuardState::NamespaceSkipped, None, Some((GuardSkipsNamespace, Info))),
+        (unread(ignored()), GuardState::NamespaceSkipped, None, Some((GuardSkipsNamespace, Info))),
+        (viewer(&[]), GuardState::Unknown, None, Some((NotChecked, Info))),
+        (viewer(&audit), GuardState::Unknown, Some(Audit), Some((NotChecked, Info))),
+        (Installation::default(), GuardState::Unknown, None, None),
     ] {
-        assert_eq!(cover(&guard, &[hpa("Deployment", None)]), (reach, mode), "{guard:?}");
+        assert_eq!(cover(&guard, &[hpa("Deployment", None)]), (guard_state, mode), "{guard:?}");
         assert_eq!(codes(&guard), finding.as_slice(), "{guard:?}");
     }
 }
@@ -127,9 +128,9 @@ fn a_mode_is_reported_on_each_namespace_that_has_it_and_changed_only_there() {
 fn a_kind_is_known_to_be_unguarded_from_the_guards_answer_or_its_webhook() {
     let unread = |probe| Installation { webhooks: None, ..installed(probe, &[]) };
     for (guard, expected) in [
-        (unread(current(Mode::Enforce)), Reach::KindNotGuarded),
-        (installed(released(), &[]), Reach::KindNotGuarded),
-        (unread(released()), Reach::Unknown),
+        (unread(current(Mode::Enforce)), GuardState::KindNotGuarded),
+        (installed(Probe::NotSent, &[]), GuardState::KindNotGuarded),
+        (unread(Probe::NotSent), GuardState::Unknown),
     ] {
         assert_eq!(cover(&guard, &[hpa("ReplicaSet", None)]).0, expected);
     }
@@ -144,16 +145,9 @@ fn a_scaled_object_counts_only_where_the_guard_reads_it() {
         ..hpa("Deployment", Some(Mode::Audit))
     };
     let both = [scaled, kedas];
-    let (new, old) = (installed(current(Mode::Enforce), &[]), installed(released(), &[]));
-    assert_eq!(cover(&new, &both), (Reach::Covered, Some(Mode::Audit)));
-    assert_eq!(cover(&old, &both), (Reach::Covered, Some(Mode::Off)));
-    assert_eq!(cover(&new, &both[..1]), (Reach::Covered, Some(Mode::Audit)));
-    assert_eq!(cover(&old, &both[..1]), (Reach::NoHpa, None));
-}
-
-#[test]
-fn a_guard_that_knows_no_floors_holds_only_a_freeze() {
-    let set = [Arc::new(hpa("Deployment", None))].into_iter().collect();
-    let coverage = installed(released(), &[]).coverage(&set);
-    assert!(coverage.obstacle_to(false).is_none() && coverage.obstacle_to(true).is_some());
+    let (new, old) = (installed(current(Mode::Enforce), &[]), installed(confined(), &[]));
+    assert_eq!(cover(&new, &both), (GuardState::Covered, Some(Mode::Audit)));
+    assert_eq!(cover(&old, &both), (GuardState::Covered, Some(Mode::Off)));
+    assert_eq!(cover(&new, &both[..1]), (GuardState::Covered, Some(Mode::Audit)));
+    assert_eq!(cover(&old, &both[..1]), (GuardState::NoHpa, None));
 }

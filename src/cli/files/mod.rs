@@ -5,10 +5,11 @@ pub mod yaml;
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Deserializer;
 use serde::de::{MapAccess, Visitor};
 use serde_json::value::RawValue;
@@ -25,19 +26,10 @@ const MAX_PARAMETERS: usize = 1_000;
 /// More than any valid name, kind or `apiVersion`.
 const MAX_NAME_BYTES: usize = 254;
 
-pub const STANDARD_INPUT: &str = "-";
+/// 0 is for an origin that is in no parsed text.
+static NEXT_TEXT_NUMBER: AtomicU64 = AtomicU64::new(1);
 
-/// The objects of every readable file, and an error for each of the others.
-pub fn read(paths: &[PathBuf]) -> (Vec<Document>, Vec<anyhow::Error>) {
-    let (mut documents, mut errors) = (Vec::new(), Vec::new());
-    for entry in paths.iter().flat_map(|path| files_at(path)) {
-        match entry.and_then(|path| TextFile::read(&path)?.parse()) {
-            Ok(read) => documents.extend(read),
-            Err(error) => errors.push(error),
-        }
-    }
-    (documents, errors)
-}
+pub const STANDARD_INPUT: &str = "-";
 
 pub fn has_extension(path: &Path, known: &[&str]) -> bool {
     let extension = path.extension().unwrap_or_default();
@@ -48,23 +40,21 @@ pub fn may_be_manifest(path: &Path) -> bool {
     has_extension(path, &["yaml", "yml", "json"])
 }
 
-fn files_at(path: &Path) -> Vec<Result<PathBuf>> {
+/// The objects in a file, or in the manifests of a folder.
+pub fn read(path: &Path) -> Result<Vec<Document>> {
     if !path.is_dir() {
-        return vec![Ok(path.to_owned())];
+        return TextFile::read(path)?.parse();
     }
     let entries = WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
-    let visible = entries.filter_entry(|entry| {
+    let mut files = Vec::new();
+    for entry in entries.filter_entry(|entry| {
         entry.depth() == 0 || !entry.file_name().to_string_lossy().starts_with('.')
-    });
-    let files: Vec<_> = visible
-        .map(|entry| Ok(entry?.into_path()))
-        .filter(|file| file.as_ref().map_or(true, |file| file.is_file() && may_be_manifest(file)))
-        .collect();
-    if files.is_empty() {
-        vec![Err(anyhow!("{} holds no .yaml, .yml or .json file", path.display()))]
-    } else {
-        files
+    }) {
+        let file = entry?.into_path();
+        files.extend((file.is_file() && may_be_manifest(&file)).then(|| read(&file)).transpose()?);
     }
+    ensure!(!files.is_empty(), "{} holds no .yaml, .yml or .json file", path.display());
+    Ok(files.into_iter().flatten().collect())
 }
 
 /// A file, or standard input for `-`, with the name to report it by.
@@ -105,9 +95,11 @@ impl TextFile {
             !is_cut_short && text.len() <= MAX_FILE_BYTES,
             "{name} is larger than 64 MiB; split it"
         );
-        let (file, mut documents) = (Arc::<str>::from(name.as_str()), Vec::new());
+        let text_number = NEXT_TEXT_NUMBER.fetch_add(1, Ordering::Relaxed);
+        let start = Origin { file: name.as_str().into(), text_number, ..Origin::default() };
+        let mut documents = Vec::new();
         for (line, json) in yaml::to_json(name, text)? {
-            let origin = Origin { file: Arc::clone(&file), line: Some(line), ..Origin::default() };
+            let origin = Origin { line: Some(line), ..start.clone() };
             unpack(serde_json::from_slice(&json)?, origin, &Inherited::default(), &mut documents)
                 .with_context(|| name.clone())?;
         }

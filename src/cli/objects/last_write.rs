@@ -28,11 +28,11 @@ pub struct ManagedFields {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SpecWriter {
     pub manager: String,
-    /// By server-side apply.
+    /// It writes by server-side apply.
     pub applies: bool,
     pub through_scale: bool,
     pub owns_count: bool,
-    /// Of its last write that changed anything, to the second.
+    /// When it last changed anything, to the second.
     pub time: Option<Timestamp>,
 }
 
@@ -86,6 +86,12 @@ pub enum LastWrite {
     },
 }
 
+/// Whether the workload's own count was another after this record than before it.
+pub fn changes_count(record: &Record) -> bool {
+    let is_of_count = !matches!(record.write, Via::Setting | Via::Owner);
+    is_of_count && record.action != Action::Refused && record.result != record.live
+}
+
 impl LastWrite {
     /// `last_scale` is the HPA's `status.lastScaleTime`, and `history` the workload's records,
     /// newest first.
@@ -98,12 +104,8 @@ impl LastWrite {
     ) -> Option<Self> {
         // Appliers that merely agree with a count share it, so one that changed it comes first.
         let owner = writers.iter().filter(|one| one.owns_count).min_by_key(|one| one.applies);
-        let is_change = |record: &&Record| {
-            record.action != Action::Refused
-                && !matches!(record.write, Via::Setting | Via::Owner)
-                && record.result != record.live
-        };
-        let recorded = history.iter().map(|run| &*run.record).find(is_change).filter(|record| {
+        let latest = history.iter().map(|run| &*run.record).find(|one| changes_count(one));
+        let recorded = latest.filter(|record| {
             record.result == Some(replicas)
                 && last_scale.is_none_or(|scaled| record.time > scaled)
                 && owner.is_none_or(|owner| {

@@ -1,5 +1,6 @@
 //! HPAs, workloads and pods, as the HPA controller sees them.
 
+pub mod freezes;
 pub mod hpa;
 pub mod last_write;
 pub mod object_name;
@@ -8,3 +9,8 @@ mod quantity;
 pub mod workload;
 
 pub use self::quantity::Quantity;
+
+/// An object as a finding names it: `deployment/web`.
+pub fn kubectl_name(kind: &str, name: &str) -> String {
+    crate::text::object(&kind.to_ascii_lowercase(), name)
+}

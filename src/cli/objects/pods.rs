@@ -128,7 +128,7 @@ impl Container {
 impl PodSpec {
     /// Where a manifest gives the container, from the pod's spec on.
     pub fn pointer_to(&self, container: &Container) -> String {
-        let place = |all: &[Container]| all.iter().position(|one| std::ptr::eq(one, container));
+        let place = |all: &[Container]| all.iter().position(|one| one.name == container.name);
         match place(&self.containers) {
             Some(place) => format!("/containers/{place}"),
             None => format!("/initContainers/{}", place(&self.init_containers).unwrap_or(0)),

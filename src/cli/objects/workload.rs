@@ -141,7 +141,7 @@ fn has_known_pods(WorkloadRef { group, kind, .. }: &WorkloadRef) -> bool {
         || matches!(kind.as_str(), "Rollout" | "DeploymentConfig")
 }
 
-/// For a pod that the workload's selector matches.
+/// Whether a pod that the workload's selector matches may be its own.
 pub fn may_own(workload: &WorkloadRef, pod: &Pod) -> bool {
     let is_it = |kind: &str, name: &str| workload.kind == kind && workload.name == name;
     !has_known_pods(workload)

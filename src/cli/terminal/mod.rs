@@ -2,4 +2,5 @@
 
 pub mod choice;
 pub mod output;
+pub mod rows;
 pub mod table;

@@ -9,7 +9,6 @@ use clap::ValueEnum;
 use serde::Serialize;
 use serde_json::Value;
 
-use super::table;
 use crate::api;
 use crate::cli::checks::{Finding, Severity};
 use crate::text::{self, plain};
@@ -41,29 +40,6 @@ impl Format {
             Self::Table | Self::Wide => return for_people(&mut self.page()),
         };
         Ok(io::stdout().write_all(text.as_bytes())?)
-    }
-}
-
-/// For rows, which also make sense as CSV.
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum RowFormat {
-    Table,
-    Wide,
-    Json,
-    Yaml,
-    Csv,
-}
-
-impl RowFormat {
-    /// Absent for CSV.
-    pub fn shared(self) -> Option<Format> {
-        match self {
-            Self::Table => Some(Format::Table),
-            Self::Wide => Some(Format::Wide),
-            Self::Json => Some(Format::Json),
-            Self::Yaml => Some(Format::Yaml),
-            Self::Csv => None,
-        }
     }
 }
 
@@ -105,7 +81,7 @@ impl Page {
         self.width
     }
 
-    /// For lines that are already plain.
+    /// Writes lines that hold no active characters.
     pub fn write(&mut self, lines: &str) -> Result<()> {
         Ok(self.out.write_all(lines.as_bytes())?)
     }
@@ -121,19 +97,6 @@ impl Page {
             plain(&lead.to_string()),
             plain(&rest.to_string())
         )?)
-    }
-
-    /// Cells in line, with no header and nothing cut.
-    pub fn table(&mut self, rows: impl IntoIterator<Item = Vec<String>>) -> Result<()> {
-        let mut table = tabwriter::TabWriter::new(&mut self.out).padding(3);
-        for row in rows {
-            let cells: Vec<_> = row
-                .iter()
-                .map(|cell| if cell.is_empty() { "-".into() } else { plain(cell) })
-                .collect();
-            writeln!(table, "{}", cells.join("\t"))?;
-        }
-        Ok(table.flush()?)
     }
 
     pub fn finding(&mut self, finding: &Finding) -> Result<()> {
@@ -164,24 +127,6 @@ impl Page {
         // Each alternative has a line of its own.
         self.write(&format!("  fix: {}\n", plain(&finding.fix).replace("  # or", "\n       # or")))
     }
-}
-
-/// A CSV file's first row, unless it is to have none.
-pub fn csv_header(names: &str, options: table::Options) -> Option<Vec<String>> {
-    (!options.no_headers).then(|| names.split(',').map(String::from).collect())
-}
-
-pub fn csv(rows: impl IntoIterator<Item = Vec<String>>) -> Result<()> {
-    // A spreadsheet would run such a cell as a formula.
-    let inert = |cell: &String| {
-        let guard = if cell.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" };
-        format!("{guard}{}", plain(cell))
-    };
-    let mut writer = csv::Writer::from_writer(Vec::new());
-    for row in rows {
-        writer.write_record(row.iter().map(inert))?;
-    }
-    Ok(io::stdout().write_all(&writer.into_inner()?)?)
 }
 
 /// A line on standard error, which a pipe does not see.

@@ -42,7 +42,7 @@ impl Column {
         Self { is_name: true, ..Self::new(header) }
     }
 
-    /// With another header on a terminal.
+    /// Gives the column another header on a terminal.
     pub const fn or(self, short_header: &'static str) -> Self {
         Self { short_header, ..self }
     }
@@ -67,12 +67,12 @@ impl<T: Into<String>> From<T> for Cell {
 }
 
 impl Cell {
-    /// With another text for a terminal.
+    /// A cell with a shorter text for a terminal.
     pub fn either(whole: impl Into<String>, short: impl Into<String>) -> Self {
         Self { whole: whole.into(), short: Some(short.into()) }
     }
 
-    /// On a terminal, its age.
+    /// A time, which a terminal shows as an age.
     pub fn time(time: Timestamp, now: Timestamp) -> Self {
         Self::either(format!("{time:.0}"), age(time, now))
     }
@@ -81,7 +81,7 @@ impl Cell {
         Self::either(user, short_user(user))
     }
 
-    /// For CSV.
+    /// The whole texts of a row, as CSV has them.
     pub fn whole_row(row: Vec<Self>) -> Vec<String> {
         row.into_iter().map(|cell| cell.whole).collect()
     }

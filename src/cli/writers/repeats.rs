@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use crate::cli::commands::audit::ranking::advice::{Actor, Habit};
+use super::actor::{Actor, Habit};
 use crate::model::ledger::{self, MAX_PAUSE};
 use crate::model::{Action, Ledger, Mode, Record, Run};
 
@@ -38,7 +38,7 @@ impl Repeat {
     }
 }
 
-/// Of one writer on one workload.
+/// One writer's runs of held updates on one workload.
 #[derive(Default)]
 pub struct Streaks {
     current: Option<Repeat>,

@@ -18,6 +18,8 @@ const MAX_VALUES: usize = 200_000;
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Origin {
     pub file: Arc<str>,
+    /// Tells apart the texts of one name, as when a chart is rendered for each of its releases.
+    pub text_number: u64,
     pub line: Option<u64>,
     /// A JSON pointer from the YAML document that starts at that line.
     pub pointer: String,
@@ -26,6 +28,11 @@ pub struct Origin {
 impl Origin {
     pub fn of_file(file: &Path) -> Self {
         Self { file: file.to_string_lossy().into(), ..Self::default() }
+    }
+
+    /// The place that a person would edit, whichever text of the file this came from.
+    pub fn as_written(&self) -> Self {
+        Self { text_number: 0, ..self.clone() }
     }
 
     pub fn at(&self, pointer: &str) -> Self {

@@ -16,7 +16,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::REQUESTS_AT_ONCE;
-use super::traces::Traces;
+use super::facts::WorkloadFacts;
 use crate::api;
 use crate::cli::objects::last_write::descend;
 use crate::model::{Name, WorkloadRef, group_of};
@@ -24,27 +24,27 @@ use crate::policy::Manifest;
 
 /// A Secret has up to 1 MiB, which could unpack to a thousand times that.
 const MAX_RELEASE_BYTES: u64 = 64 << 20;
-/// With more, a selector would grow too long, and save little.
+/// With more names, a selector would grow too long, and save little.
 const MAX_NAMES_IN_SELECTOR: usize = 20;
 
 /// The workloads of one release, each with the path of its count.
 type Members<'a> = Vec<(&'a WorkloadRef, &'a [String])>;
 
-/// For the workloads that are part of a release.
+/// What Helm's stored manifest says of each workload that is part of a release.
 pub async fn manifests(
     client: &Client,
-    traces: &HashMap<WorkloadRef, Traces>,
+    facts: &HashMap<WorkloadRef, WorkloadFacts>,
     gaps: &mut Vec<anyhow::Error>,
 ) -> HashMap<WorkloadRef, Manifest> {
-    let chosen = storage_namespaces(client, traces).await;
+    let chosen = storage_namespaces(client, facts).await;
     let mut by_namespace: BTreeMap<&str, HashMap<&str, Members>> = BTreeMap::new();
-    for (workload, traces) in traces {
-        if let Some((namespace, name)) = &traces.release {
+    for (workload, facts) in facts {
+        if let Some((namespace, name)) = &facts.release {
             // Flux stores a release beside its HelmRelease, wherever it installs it.
-            let flux = traces.flux_release.as_ref();
+            let flux = facts.flux_release.as_ref();
             let storage = flux.map_or(namespace, |flux| chosen.get(flux).unwrap_or(&flux.0));
             let members = by_namespace.entry(storage).or_default().entry(name).or_default();
-            members.push((workload, &traces.count_path));
+            members.push((workload, &facts.count_path));
         }
     }
     let reads = stream::iter(&by_namespace)
@@ -61,14 +61,14 @@ pub async fn manifests(
     manifests
 }
 
-/// By the namespace and name of each `HelmRelease` that names one. Few do, so it is no gap if they
+/// The storage namespace of each `HelmRelease` that names one. Few do, so it is no gap if they
 /// cannot be read: a release that is then not found is shown as not known.
 async fn storage_namespaces(
     client: &Client,
-    traces: &HashMap<WorkloadRef, Traces>,
+    facts: &HashMap<WorkloadRef, WorkloadFacts>,
 ) -> HashMap<(Name, Name), Name> {
     let kind = GroupVersionKind::gvk("helm.toolkit.fluxcd.io", "v2", "HelmRelease");
-    let releases = traces.values().filter_map(|traces| traces.flux_release.as_ref());
+    let releases = facts.values().filter_map(|facts| facts.flux_release.as_ref());
     let namespaces: BTreeSet<_> = releases.map(|(namespace, _)| namespace).collect();
     let lists = stream::iter(namespaces).map(async |namespace| {
         let (api, mut found) =
@@ -88,7 +88,7 @@ async fn storage_namespaces(
     lists.buffer_unordered(REQUESTS_AT_ONCE).flat_map(stream::iter).collect().await
 }
 
-/// For the releases that are stored in one namespace, by name.
+/// Reads the counts in these releases, which are all stored in one namespace.
 async fn stored_in(
     client: &Client,
     namespace: &str,

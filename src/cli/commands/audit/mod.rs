@@ -1,9 +1,10 @@
 //! `hpa-guard audit`
 
-pub mod filter;
-pub mod print;
-pub mod ranking;
-pub mod saved_logs;
+mod filter;
+mod print;
+mod ranking;
+mod read;
+mod saved_logs;
 
 use std::path::PathBuf;
 
@@ -13,18 +14,16 @@ use clap::builder::PossibleValuesParser;
 use jiff::Timestamp;
 use strum::VariantArray;
 
-use self::filter::{Cut, Filter, REJECTED};
-use self::print::runs::RunPrinter;
-use self::print::summary;
+use self::filter::{Filter, REJECTED};
+use self::print::{cut_notes, runs, summary};
 use self::ranking::WriterTotals;
+use self::read::Scope;
 use crate::cli::cluster::connection;
-use crate::cli::cluster::records::{self, Records, Scope};
+use crate::cli::cluster::records::Records;
 use crate::cli::objects::object_name::ObjectName;
+use crate::cli::terminal::rows::RowFormat;
 use crate::cli::terminal::{output, table};
 use crate::model::{Action, Record, Run};
-
-/// Further workloads whose history was cut are only counted.
-const MAX_NAMED_CUTS: usize = 5;
 
 #[derive(Args)]
 pub struct Options {
@@ -62,7 +61,7 @@ pub struct Options {
     #[arg(long)]
     summary: bool,
     #[arg(short, long, default_value = "table")]
-    output: output::RowFormat,
+    output: RowFormat,
     #[command(flatten)]
     table: table::Options,
 }
@@ -108,17 +107,18 @@ impl Options {
         }
     }
 
-    fn run_printer(&self, filter: &Filter) -> RunPrinter {
-        RunPrinter::new(self.output, self.table, filter.namespace.is_none(), self.watch)
+    fn run_printer(&self, filter: &Filter) -> impl FnMut(Vec<Run>) -> Result<()> {
+        let mut rows = runs::rows(self.output, self.table, filter.namespace.is_none());
+        move |runs| runs::print(&mut rows, runs, self.watch)
     }
 
     fn read_logs(&self, filter: &Filter) -> Result<()> {
         let is_empty = if self.watch {
             ensure!(self.filename.len() == 1, "--watch takes one file");
-            let mut printer = self.run_printer(filter);
-            printer.print(Vec::new())?;
+            let mut print = self.run_printer(filter);
+            print(Vec::new())?;
             return saved_logs::each(&self.filename[0], true, &output::warn, |run| {
-                if filter.wants(&run) { printer.print(vec![run]) } else { Ok(()) }
+                if filter.wants(&run) { print(vec![run]) } else { Ok(()) }
             });
         } else if self.summary {
             let mut tally = WriterTotals::default();
@@ -129,7 +129,7 @@ impl Options {
         } else {
             let runs = saved_logs::fold(&self.filename, &output::warn, |run| filter.wants(run))?;
             let is_empty = runs.is_empty();
-            self.run_printer(filter).print(runs)?;
+            self.run_printer(filter)(runs)?;
             is_empty
         };
         if is_empty {
@@ -142,7 +142,7 @@ impl Options {
         let Records { ledgers, damage } = scope.read().await?;
         let wanted =
             |runs: &[Run]| runs.iter().filter(|run| filter.wants(run)).cloned().collect::<Vec<_>>();
-        let mut printer = self.run_printer(filter);
+        let mut print = self.run_printer(filter);
         let shown = if self.summary {
             let mut tally = WriterTotals::default();
             for ledger in &ledgers {
@@ -152,7 +152,7 @@ impl Options {
         } else {
             let runs: Vec<_> = ledgers.iter().flat_map(|ledger| wanted(&ledger.history)).collect();
             let shown = runs.len();
-            printer.print(runs)?;
+            print(runs)?;
             shown
         };
 
@@ -161,7 +161,7 @@ impl Options {
         cut_notes(&cuts, self.summary && filter.takes_totals()).into_iter().for_each(output::note);
         if shown == 0 && cuts.is_empty() {
             match scope.namespace {
-                Some(name) if records::is_missing_namespace(scope.client, name).await => {
+                Some(name) if read::is_missing_namespace(scope.client, name).await => {
                     output::note(format_args!("Namespace {name} does not exist."));
                 }
                 _ if self.watch => {}
@@ -170,7 +170,7 @@ impl Options {
             }
         }
         if self.watch {
-            scope.watch(ledgers, &output::warn, |runs| printer.print(wanted(&runs))).await?;
+            scope.watch(ledgers, &output::warn, |runs| print(wanted(&runs))).await?;
         }
         Ok(())
     }
@@ -180,23 +180,4 @@ impl Options {
         let summaries = tally.rank();
         summary::print(&summaries, self.output, self.table).map(|()| summaries.len())
     }
-}
-
-fn cut_notes(cuts: &[Cut], is_in_totals: bool) -> Vec<String> {
-    let named = cuts.iter().take(MAX_NAMED_CUTS).map(|Cut { workload, from, until }| {
-        format!(
-            "History was cut for {}/{workload} between {from:.0} and {until:.0}.",
-            workload.namespace
-        )
-    });
-    let mut notes: Vec<_> = named.collect();
-    if let more @ 1.. = cuts.len().saturating_sub(MAX_NAMED_CUTS) {
-        notes.push(format!("History was cut for {more} more."));
-    }
-    if !cuts.is_empty() {
-        let effect = if is_in_totals { "still counted here" } else { "missing here" };
-        notes
-            .push(format!("Those records are {effect}; audit -f reads each from the guard's log."));
-    }
-    notes
 }

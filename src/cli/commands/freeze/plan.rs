@@ -3,10 +3,12 @@
 use jiff::Timestamp;
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 
+use crate::cli::coverage::Installation;
+use crate::cli::objects::last_write::changes_count;
 use crate::cli::objects::pods::Pod;
 use crate::cli::objects::workload;
 use crate::model::annotations::Freeze;
-use crate::model::{Action, AutoscalerSet, Run, Via, WorkloadRef};
+use crate::model::{Action, AutoscalerKind, AutoscalerSet, Run, WorkloadRef};
 use crate::policy::Reason;
 use crate::text;
 
@@ -77,16 +79,24 @@ impl std::fmt::Display for PodCount {
     }
 }
 
-/// The freeze in force, or else one that has run out.
-pub fn latest_freeze(autoscalers: &AutoscalerSet, now: Timestamp) -> Option<&Freeze> {
-    let any = || autoscalers.configured_by().find_map(|one| one.overrides.freeze.as_deref());
-    autoscalers.freeze(now).or_else(any)
-}
-
-/// `frozen at 3`, or `kept at 3 or more`
-pub fn terms(freeze: &Freeze) -> String {
-    let count = freeze.replicas;
-    if freeze.is_floor { format!("kept at {count} or more") } else { format!("frozen at {count}") }
+/// Why a freeze of the workload with these autoscalers would not hold, or not last.
+pub fn obstacle(
+    installation: &Installation,
+    autoscalers: &AutoscalerSet,
+    misses_scaled_objects: bool,
+) -> Option<String> {
+    let is_unlisted = autoscalers.is_kedas() && misses_scaled_objects;
+    let is_listed = autoscalers.all().iter().any(|one| one.kind == AutoscalerKind::ScaledObject);
+    let is_read = installation.reads_scaled_objects(&autoscalers.all().first()?.namespace);
+    let obstacle = if (is_listed || is_unlisted) && !is_read {
+        "this guard does not read ScaledObjects, and KEDA wipes a freeze from its HPA; set \
+         watch.scaledObjects, or use autoscaling.keda.sh/paused-replicas"
+    } else if is_unlisted {
+        "it has to go on KEDA's ScaledObject, and ScaledObjects cannot be listed"
+    } else {
+        return installation.coverage(autoscalers).freeze_obstacle();
+    };
+    Some(obstacle.to_owned())
 }
 
 impl FreezeRequest {
@@ -118,11 +128,7 @@ impl FreezeRequest {
 pub fn count_before_freeze(history: &[Run]) -> Option<i32> {
     let mut has_passed_its_start = false;
     for Run { record, .. } in history {
-        let is_change = !matches!(record.write, Via::Setting | Via::Owner)
-            && record.action != Action::Refused
-            && record.live.is_some()
-            && record.live != record.result;
-        if is_change {
+        if changes_count(record) && record.live.is_some() {
             let is_freezes =
                 record.action == Action::Applied || record.reason == Reason::Frozen.as_str();
             return (if is_freezes { record.live } else { Some(0) })
@@ -156,7 +162,7 @@ mod tests {
 
     use super::*;
     use crate::cli::checks::fixtures::{LONG_AGO, never_ready, pod};
-    use crate::model::Record;
+    use crate::model::{Record, Via};
 
     fn at(second: i64) -> Timestamp {
         Timestamp::from_second(second).unwrap()

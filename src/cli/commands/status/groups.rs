@@ -51,7 +51,7 @@ impl Group {
     }
 }
 
-/// By namespace, or by the label whose value each row has as its `label_value`.
+/// Groups rows by namespace, or by the label whose value each row has as its `label_value`.
 pub fn summarize(rows: &[WorkloadStatus], label: Option<&str>) -> Vec<GroupSummary> {
     let mut groups = BTreeMap::<_, GroupSummary>::new();
     for row in rows {

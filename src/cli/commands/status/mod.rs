@@ -1,9 +1,10 @@
 //! `hpa-guard status`
 
-pub mod groups;
-pub mod print;
+mod groups;
+mod print;
+mod read;
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeMap, HashSet};
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -11,24 +12,19 @@ use clap::Args;
 use futures::StreamExt;
 
 use self::print::rows::Printer;
-use self::print::summary;
+use self::print::{notes, summary};
+use self::read::{StatusQuery, StatusReport};
 use crate::api;
-use crate::cli::checks::{Code, Severity};
 use crate::cli::cluster::connection;
-use crate::cli::cluster::survey::{StatusQuery, StatusReport};
-use crate::cli::coverage::Reach;
-use crate::cli::coverage::status::WorkloadStatus;
-use crate::cli::terminal::output::{self, RowFormat};
-use crate::cli::terminal::table;
-use crate::text;
+use crate::cli::cluster::inventory::ClusterReader;
+use crate::cli::terminal::rows::RowFormat;
+use crate::cli::terminal::{output, table};
 
 /// A freeze runs out, a record arrives and the guard goes down with no change to a watched object.
 const LONGEST_QUIET: Duration = Duration::from_secs(15);
 const SHORTEST_REST: Duration = Duration::from_millis(500);
 /// A large cluster never stops changing, so a watch rests for a multiple of the time it reads.
 const REST_PER_READ: u32 = 4;
-/// JSON names them all.
-const MAX_WRITERS_BYTES: usize = 120;
 
 #[derive(Args)]
 #[command(after_help = "Exits with 0 with or without risks, and 2 if the HPAs could not be read.")]
@@ -66,7 +62,8 @@ impl Options {
         let client = connection.client().await?;
         let namespace = (!self.all_namespaces).then(|| client.default_namespace());
         let (selector, label) = (self.selector.as_deref(), self.by.as_deref());
-        let query = StatusQuery { client: &client, namespace, selector, label };
+        let reader = ClusterReader { client: &client, namespace, progress: &output::progress };
+        let query = StatusQuery { reader, selector, label };
         let mut printer = Printer::new(self);
         let report = query.run(&output::progress).await?;
         if self.watch {
@@ -125,48 +122,4 @@ async fn watch(query: &StatusQuery<'_>, first: StatusReport, mut printer: Printe
         outcome = query.run(&|_, _| ()).await;
         rest = SHORTEST_REST.max(started.elapsed() * REST_PER_READ);
     }
-}
-
-/// What the rows alone do not say.
-fn notes(report: &StatusReport) -> Vec<String> {
-    // The mode has a column.
-    let findings = report.findings.iter().filter(|one| one.code != Code::GuardNotEnforcing);
-    let findings = findings.map(|finding| {
-        let lead = if finding.severity == Severity::Info { "note" } else { "warning" };
-        match finding.namespace.as_str() {
-            "" => format!("{lead}: {}", finding.message),
-            namespace => format!("{lead}: namespace {namespace}: {}", finding.message),
-        }
-    });
-    let unguarded = report.workloads.iter().filter(|row| row.reach == Reach::KindNotGuarded);
-    let kinds: BTreeSet<_> = unguarded.map(|row| &row.kind).collect();
-    let kinds = kinds
-        .into_iter()
-        .map(|kind| format!("note: kind {kind} is not among the chart's extraKinds"));
-    let gaps = report.gaps.iter().map(|gap| format!("warning: {}", api::describe(gap)));
-    let stopped = report.workloads.iter().filter(|row| row.left_at_zero).map(|row| {
-        let (name, unfreeze) = (row.short_name(), row.unfreeze_command());
-        format!("warning: the freeze of {name} has ended and left it at 0; to start it: {unfreeze}")
-    });
-    findings.chain(kinds).chain(gaps).chain(stopped).chain(doubts(&report.workloads)).collect()
-}
-
-/// One line for each kind of evidence that is missing.
-fn doubts(rows: &[WorkloadStatus]) -> impl Iterator<Item = String> {
-    let mut by_lack = BTreeMap::<_, (BTreeSet<_>, BTreeSet<_>)>::new();
-    for (place, row) in rows.iter().enumerate() {
-        for doubt in &row.writers.not_known {
-            let (writers, workloads) = by_lack.entry(doubt.lack).or_default();
-            writers.insert(doubt.writer.as_str());
-            workloads.insert(place);
-        }
-    }
-    by_lack.into_iter().map(|(lack, (writers, workloads))| {
-        format!(
-            "note: for {}, it is not known whether {} asks for a count; what would tell: {}",
-            text::counted(workloads.len(), "workload", "workloads"),
-            text::clip(&Vec::from_iter(writers).join(" or "), MAX_WRITERS_BYTES),
-            lack.would_tell()
-        )
-    })
 }

@@ -6,9 +6,9 @@ use jiff::Timestamp;
 use serde::{Serialize, Serializer};
 
 use self::exemptions::Exemption;
-use super::{Coverage, Reach};
-use crate::cli::commands::freeze::plan;
-use crate::cli::writers::risk::{Clues, Standings, State};
+use super::{Coverage, GuardState};
+use crate::cli::objects::freezes;
+use crate::cli::writers::risk::{Standings, State, WriterEvidence};
 use crate::model::{Action, AutoscalerSet, Ledger, Mode, Name, Run, WorkloadRef};
 use crate::policy::Reason;
 use crate::text::{self, shell_word};
@@ -30,7 +30,7 @@ pub struct WorkloadStatus {
     pub is_paused: bool,
     pub mode: Option<Mode>,
     #[serde(rename = "guarded", serialize_with = "is_guarded")]
-    pub reach: Reach,
+    pub guard_state: GuardState,
     /// Whether it is guarded in mode `enforce`; absent where that is not known.
     pub enforced: Option<bool>,
     pub exemptions: Vec<Exemption>,
@@ -42,7 +42,7 @@ pub struct WorkloadStatus {
     pub frozen: Option<FreezeStatus>,
     /// Its freeze has run out, which starts nothing.
     pub left_at_zero: bool,
-    /// Of the label that a summary goes by.
+    /// The value of the label that a summary goes by.
     #[serde(skip)]
     pub label_value: Option<String>,
 }
@@ -76,8 +76,10 @@ impl FreezeStatus {
 }
 
 #[expect(clippy::trivially_copy_pass_by_ref, reason = "serde passes a reference")]
-fn is_guarded<S: Serializer>(reach: &Reach, serializer: S) -> Result<S::Ok, S::Error> {
-    (*reach != Reach::Unknown).then_some(*reach == Reach::Covered).serialize(serializer)
+fn is_guarded<S: Serializer>(guard_state: &GuardState, serializer: S) -> Result<S::Ok, S::Error> {
+    (*guard_state != GuardState::Unknown)
+        .then_some(*guard_state == GuardState::Covered)
+        .serialize(serializer)
 }
 
 impl WorkloadStatus {
@@ -85,7 +87,7 @@ impl WorkloadStatus {
         workload: &WorkloadRef,
         autoscalers: &AutoscalerSet,
         coverage: &Coverage,
-        clues: &Clues,
+        seen: &WriterEvidence,
         ledger: &Ledger,
         now: Timestamp,
     ) -> Self {
@@ -105,20 +107,20 @@ impl WorkloadStatus {
             reason: freeze.reason.clone(),
             obstacle: coverage.freeze_obstacle(),
         });
-        let enforced = match (coverage.reach, coverage.mode) {
+        let enforced = match (coverage.guard_state, coverage.mode) {
             (_, Some(Mode::Audit | Mode::Off)) => Some(false),
-            (Reach::Covered, Some(Mode::Enforce)) => Some(true),
-            (Reach::Covered | Reach::Unknown, _) => None,
+            (GuardState::Covered, Some(Mode::Enforce)) => Some(true),
+            (GuardState::Covered | GuardState::Unknown, _) => None,
             _ => Some(false),
         };
-        let left_at_zero = clues.replicas == Some(0)
+        let left_at_zero = seen.replicas == Some(0)
             && autoscalers.freeze(now).is_none()
-            && plan::latest_freeze(autoscalers, now)
+            && freezes::latest_freeze(autoscalers, now)
                 .is_some_and(|last| last.replicas == 0 && !last.is_floor);
         let hold = ledger.history.iter().find(|Run { record, .. }| {
             record.action == Action::Held && record.reason != Reason::CountDropped.as_str()
         });
-        let writers = clues.standings(now);
+        let writers = seen.standings(now);
         let WorkloadRef { namespace, group, kind, name } = workload.clone();
         Self {
             namespace,
@@ -129,12 +131,12 @@ impl WorkloadStatus {
                 .filter(|one| !autoscalers.gives_way(one))
                 .map(|one| one.name.clone())
                 .collect(),
-            replicas: clues.replicas,
+            replicas: seen.replicas,
             min,
             max,
             is_paused: autoscalers.is_paused(),
             mode: coverage.mode,
-            reach: coverage.reach,
+            guard_state: coverage.guard_state,
             enforced,
             exemptions: exemptions::of_autoscalers(&coverage.autoscalers, ledger),
             state: writers.state(),
@@ -150,7 +152,7 @@ impl WorkloadStatus {
         WorkloadRef::new(&self.namespace, &self.group, &self.kind, &self.name)
     }
 
-    /// As the other commands take it.
+    /// The workload as the other commands take it: `deploy/web`.
     pub fn short_name(&self) -> String {
         let kind = match (self.group.as_str(), self.kind.as_str()) {
             ("apps", "Deployment") => "deploy".into(),
@@ -167,7 +169,7 @@ impl WorkloadStatus {
     }
 }
 
-/// Nobody, if the latest record is of an earlier freeze: this one's is late, or was never made.
+/// Who set the freeze. Its record may be late or missing, and an earlier one names nobody.
 fn freezer(ledger: &Ledger, replicas: i32) -> Option<String> {
     let run = ledger.latest_freeze()?;
     let mut later = ledger.history.iter().take_while(|other| other.last_seen > run.last_seen);

@@ -133,7 +133,7 @@ impl Metric {
         matches!(self.source, MetricSource::Resource { .. }) && self.name == name
     }
 
-    /// From this metric's slot in `status.currentMetrics`.
+    /// The figure over the target, by this metric's slot in `status.currentMetrics`.
     #[expect(clippy::cast_precision_loss, reason = "the controller converts the same way")]
     pub(super) fn ratio_to_target(&self, status: &Value) -> Option<f64> {
         let current: TargetFields = typed(&status[source_field(status)?]["current"]).ok()?;

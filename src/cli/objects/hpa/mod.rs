@@ -13,11 +13,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 pub use self::metric::{Metric, MetricSource, MetricTarget};
-use super::Quantity;
+use super::{Quantity, kubectl_name};
 use crate::model::annotations::Problem;
 use crate::model::document::{Origin, drop_nulls, typed};
 use crate::model::{Autoscaler, AutoscalerKind, Condition, HpaObject, ObjectRef, ScaledObject};
-use crate::text;
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -166,12 +165,12 @@ impl Hpa {
 
     /// `HPA web`
     pub fn title(&self) -> String {
-        format!("{} {}", self.autoscaler.kind.noun(), self.name())
+        self.autoscaler.label()
     }
 
     /// `hpa/web`
     pub fn object(&self) -> String {
-        text::object(&self.autoscaler.kind.noun().to_ascii_lowercase(), self.name())
+        kubectl_name(self.autoscaler.kind.noun(), self.name())
     }
 
     /// Where a manifest gives one of its metrics.
@@ -198,11 +197,13 @@ impl Hpa {
         Some((need.ceil() as i32).min(self.max()))
     }
 
+    pub fn rules(&self, direction: Direction) -> Option<&ScalingRules> {
+        let Behavior { scale_up, scale_down } = self.spec.behavior.as_ref()?;
+        Some(if direction == Direction::Up { scale_up } else { scale_down })
+    }
+
     pub fn has_disabled(&self, direction: Direction) -> bool {
-        self.spec.behavior.as_ref().is_some_and(|Behavior { scale_up, scale_down }| {
-            let rules = if direction == Direction::Up { scale_up } else { scale_down };
-            rules.select_policy == SelectPolicy::Disabled
-        })
+        self.rules(direction).is_some_and(|rules| rules.select_policy == SelectPolicy::Disabled)
     }
 
     /// Whether one of KEDA's switches is on.

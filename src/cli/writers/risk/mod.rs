@@ -11,8 +11,8 @@ use jiff::{SignedDuration, Timestamp};
 
 use self::rescales::Rescale;
 use self::standings::Standing;
-pub use self::standings::{Doubt, Evidence, Lack, Risk, Standings, State};
-use crate::cli::commands::audit::ranking::Actor;
+pub use self::standings::{Evidence, MissingEvidence, Risk, Standings, State, UnknownWriter};
+use super::actor::Actor;
 use crate::cli::objects::last_write::SpecWriter;
 use crate::model::writer::{LAST_APPLIED, ManifestStore};
 use crate::model::{Action, Run, Tool, Via};
@@ -25,14 +25,14 @@ const RECORD_LIFETIME: SignedDuration = SignedDuration::from_hours(7 * 24);
 /// The API server dates a write and the guard its record, and a held write must not seem to have
 /// come after itself.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_millis(250);
-/// Until then, the record of a held write may still be on its way.
+/// For this long, the record of a held write may still be on its way.
 const RECORD_DELAY: SignedDuration = SignedDuration::from_secs(8);
 /// A person scales by hand once or twice; more is a program.
 const SCALE_WRITES_OF_A_FIGHT: u64 = 3;
 
 /// What the guard has to do with a workload.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Witness {
+pub enum GuardRole {
     /// Nothing shows that it was ever installed.
     #[default]
     Absent,
@@ -42,7 +42,7 @@ pub enum Witness {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Clues<'a> {
+pub struct WriterEvidence<'a> {
     pub replicas: Option<i32>,
     pub last_applied: Manifest,
     pub kapp_original: Manifest,
@@ -54,12 +54,12 @@ pub struct Clues<'a> {
     pub autoscaled_since: Timestamp,
     /// The Events of each HPA.
     pub rescales: &'a [Vec<Rescale>],
-    pub guard: Witness,
+    pub guard: GuardRole,
     /// The guard's records, newest first.
     pub history: &'a [Run],
 }
 
-impl Clues<'_> {
+impl WriterEvidence<'_> {
     pub fn standings(&self, now: Timestamp) -> Standings {
         let mut found = Standings::default();
         for (tool, usual_name, evidence) in [
@@ -123,7 +123,11 @@ impl Clues<'_> {
 
         let written = entries().filter_map(|one| one.time).max();
         let is_disowning = applies && self.would_still_own(written);
-        let doubt = Standing::NotKnown(if is_helm { Lack::Release } else { Lack::Deploy });
+        let doubt = Standing::NotKnown(if is_helm {
+            MissingEvidence::Release
+        } else {
+            MissingEvidence::Deploy
+        });
         let Some(Run { record, last_seen, .. }) = latest else {
             return if is_disowning {
                 Some(Standing::Fixed)
@@ -135,7 +139,7 @@ impl Clues<'_> {
             written.is_some_and(|at| at.duration_since(*last_seen) > CLOCK_SKEW);
         let is_unheld = written.is_some_and(|at| now.duration_since(at) > RECORD_DELAY);
         let is_cured =
-            has_written_since && is_unheld && (self.guard == Witness::Recording || is_disowning);
+            has_written_since && is_unheld && (self.guard == GuardRole::Recording || is_disowning);
         Some(if is_cured || record.reason == Reason::CountDropped.as_str() {
             Standing::Fixed
         } else if may_be_default
@@ -152,7 +156,7 @@ impl Clues<'_> {
     fn would_still_own(&self, written: Option<Timestamp>) -> bool {
         let mut owners = self.writers.iter().filter(|one| one.owns_count).peekable();
         // Without the guard, a count that had an owner keeps one.
-        if owners.peek().is_none() && self.guard == Witness::Absent {
+        if owners.peek().is_none() && self.guard == GuardRole::Absent {
             return true;
         }
         // An earlier autoscaler may have moved it from its default.
@@ -179,7 +183,10 @@ impl Clues<'_> {
         let mut suspects: Vec<_> = others.keys().copied().collect();
         suspects.retain(|name| !is_fixed(name) && !is_one_off(name));
         match suspects[..] {
-            [only] if is_recent && others[only] != Some(Standing::NotKnown(Lack::Release)) => {
+            [only]
+                if is_recent
+                    && others[only] != Some(Standing::NotKnown(MissingEvidence::Release)) =>
+            {
                 others.insert(only, Some(Standing::Asks(None, Evidence::Events)));
                 return;
             }
@@ -187,7 +194,10 @@ impl Clues<'_> {
             _ => {}
         }
         for name in suspects {
-            others.entry(name).or_default().get_or_insert(Standing::NotKnown(Lack::Records));
+            others
+                .entry(name)
+                .or_default()
+                .get_or_insert(Standing::NotKnown(MissingEvidence::Records));
         }
     }
 

@@ -26,23 +26,22 @@ pub struct Risk {
     pub deploys: bool,
 }
 
-/// A writer of which it is not known.
+/// A writer that may or may not still ask for a count.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Doubt {
+pub struct UnknownWriter {
     pub writer: String,
     #[serde(rename = "wouldTell")]
-    pub lack: Lack,
+    pub lack: MissingEvidence,
 }
 
-/// The evidence that is missing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Lack {
+pub enum MissingEvidence {
     Release,
     Deploy,
     Records,
 }
 
-impl Lack {
+impl MissingEvidence {
     pub fn would_tell(self) -> &'static str {
         match self {
             Self::Release => "the right to list the Secrets in which Helm keeps the release",
@@ -52,7 +51,7 @@ impl Lack {
     }
 }
 
-impl Serialize for Lack {
+impl Serialize for MissingEvidence {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         self.would_tell().serialize(serializer)
     }
@@ -72,11 +71,11 @@ pub enum State {
 pub struct Standings {
     pub at_risk: Vec<Risk>,
     pub fixed: Vec<String>,
-    pub not_known: Vec<Doubt>,
+    pub not_known: Vec<UnknownWriter>,
 }
 
 impl Standings {
-    /// That of the workload as a whole.
+    /// The state of the workload as a whole.
     pub fn state(&self) -> State {
         if !self.at_risk.is_empty() {
             State::StillAsks
@@ -97,7 +96,7 @@ impl Standings {
                 self.at_risk.push(Risk { writer, replicas, evidence, deploys: false });
             }
             Standing::Fixed => self.fixed.push(writer),
-            Standing::NotKnown(lack) => self.not_known.push(Doubt { writer, lack }),
+            Standing::NotKnown(lack) => self.not_known.push(UnknownWriter { writer, lack }),
         }
     }
 }
@@ -108,5 +107,5 @@ pub(super) enum Standing {
     /// It asks through `/scale`.
     Scales(Option<i32>, Evidence),
     Fixed,
-    NotKnown(Lack),
+    NotKnown(MissingEvidence),
 }

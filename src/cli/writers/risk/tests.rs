@@ -21,27 +21,28 @@ fn writer(manager: &str, how: &str) -> SpecWriter {
 }
 
 #[track_caller]
-fn check(clues: &Clues, writers: &[(&str, &str)], expected: &str) {
+fn check(seen: &WriterEvidence, writers: &[(&str, &str)], expected: &str) {
     let writers: Vec<_> = writers.iter().map(|(manager, how)| writer(manager, how)).collect();
     let Standings { at_risk, fixed, not_known } =
-        Clues { writers: &writers, ..clues.clone() }.standings(at(0) + RECORD_LIFETIME);
+        WriterEvidence { writers: &writers, ..seen.clone() }.standings(at(0) + RECORD_LIFETIME);
     let asking = at_risk.iter().map(|Risk { writer, replicas, evidence, .. }| {
         format!("{writer} asks {} by {evidence:?}", crate::text::count(*replicas))
     });
     let fixed = fixed.iter().map(|writer| format!("{writer} is fixed"));
-    let doubts = not_known.iter().map(|Doubt { writer, lack }| format!("{writer} lacks {lack:?}"));
+    let doubts =
+        not_known.iter().map(|UnknownWriter { writer, lack }| format!("{writer} lacks {lack:?}"));
     assert_eq!(asking.chain(fixed).chain(doubts).collect::<Vec<_>>().join(", "), expected);
 }
 
 const HPA: (&str, &str) = ("kube-controller-manager", "owns scale");
 
 /// To 3, at second 50.
-fn scaled() -> Clues<'static> {
-    Clues { replicas: Some(3), last_scale: Some(at(50)), ..Clues::default() }
+fn scaled() -> WriterEvidence<'static> {
+    WriterEvidence { replicas: Some(3), last_scale: Some(at(50)), ..WriterEvidence::default() }
 }
 
-fn guarded(history: &[Run]) -> Clues<'_> {
-    Clues { history, guard: Witness::Recording, ..scaled() }
+fn guarded(history: &[Run]) -> WriterEvidence<'_> {
+    WriterEvidence { history, guard: GuardRole::Recording, ..scaled() }
 }
 
 fn held(manager: &str, reason: &str, asked: i32, second: i64) -> Run {
@@ -57,7 +58,7 @@ fn resets() -> [Vec<Rescale>; 1] {
 #[test]
 fn a_stored_manifest_has_the_last_word_on_its_tool() {
     let history = [held(CLIENT_SIDE_APPLY, "hpa-owns-count", 1, 9), held("helm", "frozen", 2, 9)];
-    let applied = |last_applied| Clues { last_applied, ..guarded(&history[..1]) };
+    let applied = |last_applied| WriterEvidence { last_applied, ..guarded(&history[..1]) };
     let kubectl = [(CLIENT_SIDE_APPLY, "owns")];
     check(&applied(Count(2)), &kubectl, "kubectl apply asks 2 by LastApplied");
     check(&applied(NoCount), &kubectl, "kubectl apply is fixed");
@@ -65,12 +66,12 @@ fn a_stored_manifest_has_the_last_word_on_its_tool() {
     let argo = [("argocd-controller", ""), HPA];
     check(&applied(Count(0)), &argo, "argocd-controller asks 0 by LastApplied");
     check(
-        &Clues { kapp_original: Count(4), ..scaled() },
+        &WriterEvidence { kapp_original: Count(4), ..scaled() },
         &[("kapp", "")],
         "kapp asks 4 by LastApplied",
     );
 
-    let released = |helm_release| Clues { helm_release, ..guarded(&history[1..]) };
+    let released = |helm_release| WriterEvidence { helm_release, ..guarded(&history[1..]) };
     let helm = [("helm", "applies"), HPA];
     check(&released(Count(2)), &helm, "helm asks 2 by HelmRelease");
     check(&released(NoCount), &helm, "helm is fixed");
@@ -80,14 +81,14 @@ fn a_stored_manifest_has_the_last_word_on_its_tool() {
 fn a_release_that_cannot_be_read_is_a_risk_only_on_other_evidence() {
     let (dropped, named) = ([held("helm", "hpa-owns-count", 1, 9)], [held("helm", "frozen", 2, 9)]);
     let rescales = &resets();
-    for (clues, helm) in [
+    for (seen, helm) in [
         (scaled(), "applies"),
         (scaled(), ""),
-        (Clues { rescales, ..scaled() }, ""),
-        (Clues { replicas: Some(1), ..scaled() }, "owns"),
+        (WriterEvidence { rescales, ..scaled() }, ""),
+        (WriterEvidence { replicas: Some(1), ..scaled() }, "owns"),
         (guarded(&dropped), "owns"),
     ] {
-        check(&clues, &[("helm", helm), HPA], "helm lacks Release");
+        check(&seen, &[("helm", helm), HPA], "helm lacks Release");
     }
     check(&guarded(&named), &[("helm", ""), HPA], "helm asks 2 by Records");
     check(&guarded(&dropped), &[("helm", "applies")], "helm asks 1 by Records");
@@ -95,7 +96,7 @@ fn a_release_that_cannot_be_read_is_a_risk_only_on_other_evidence() {
 
 #[test]
 fn an_owner_is_a_risk_unless_it_got_the_count_by_default_or_is_the_autoscaler() {
-    let new = |count| Clues { replicas: Some(count), ..Clues::default() };
+    let new = |count| WriterEvidence { replicas: Some(count), ..WriterEvidence::default() };
     check(&new(1), &[("operator", "owns")], "");
     check(&new(2), &[("kubectl-create", "owns")], "");
     check(&new(2), &[("operator", "owns")], "operator asks 2 by FieldOwner");
@@ -129,7 +130,7 @@ fn a_held_writer_asks_until_it_writes_without_being_held() {
     let expected = "flux asks 2 by Records, mended is fixed, long-ago lacks Deploy";
     check(&guarded(&history), &[("flux", "applies")], expected);
     check(&guarded(&history[..1]), &[("flux", "late")], "flux is fixed");
-    let unwatched = Clues { guard: Witness::NotRecording, ..guarded(&history[..1]) };
+    let unwatched = WriterEvidence { guard: GuardRole::NotRecording, ..guarded(&history[..1]) };
     check(&unwatched, &[("flux", "late")], "flux lacks Deploy");
     let same_write = [held("flux", "hpa-owns-count", 2, 100)];
     check(&guarded(&same_write), &[("flux", "applies late")], "flux asks 2 by Records");
@@ -138,11 +139,11 @@ fn a_held_writer_asks_until_it_writes_without_being_held() {
 #[test]
 fn events_name_a_writer_only_if_there_is_one_suspect() {
     let rescales = &resets();
-    let undone = Clues { rescales, ..scaled() };
+    let undone = WriterEvidence { rescales, ..scaled() };
     check(&undone, &[("kubectl-create", ""), ("op", ""), HPA], "op asks none by Events");
     check(&undone, &[("a", ""), ("b", ""), HPA], "a lacks Records, b lacks Records");
 
-    let mended = Clues { last_applied: NoCount, ..undone };
+    let mended = WriterEvidence { last_applied: NoCount, ..undone };
     check(&mended, &[(CLIENT_SIDE_APPLY, "late"), HPA], "kubectl apply is fixed");
     check(
         &mended,
@@ -157,6 +158,10 @@ fn a_second_scaler_is_named_by_its_user() {
         Record { write: Via::Scale, action: Action::Passed, ..Record::sample("cron", 5, 40) };
     let history = [Run { count: 12, ..Arc::new(record).into() }];
     let rescales = &resets();
-    check(&Clues { rescales, ..guarded(&history) }, &[("op", ""), HPA], "cron asks 5 by Records");
+    check(
+        &WriterEvidence { rescales, ..guarded(&history) },
+        &[("op", ""), HPA],
+        "cron asks 5 by Records",
+    );
     check(&guarded(&history), &[("op", ""), HPA], "");
 }

@@ -4,3 +4,28 @@ pub mod runs;
 pub mod summary;
 #[cfg(test)]
 mod tests;
+
+use super::filter::Cut;
+
+/// Further workloads whose history was cut are only counted.
+const MAX_NAMED_CUTS: usize = 5;
+
+/// The notes that say which part of the history is no longer stored.
+pub fn cut_notes(cuts: &[Cut], is_in_totals: bool) -> Vec<String> {
+    let named = cuts.iter().take(MAX_NAMED_CUTS).map(|Cut { workload, from, until }| {
+        format!(
+            "History was cut for {}/{workload} between {from:.0} and {until:.0}.",
+            workload.namespace
+        )
+    });
+    let mut notes: Vec<_> = named.collect();
+    if let more @ 1.. = cuts.len().saturating_sub(MAX_NAMED_CUTS) {
+        notes.push(format!("History was cut for {more} more."));
+    }
+    if !cuts.is_empty() {
+        let effect = if is_in_totals { "still counted here" } else { "missing here" };
+        notes
+            .push(format!("Those records are {effect}; audit -f reads each from the guard's log."));
+    }
+    notes
+}

@@ -5,8 +5,9 @@ use std::io::{self, Write};
 use anyhow::Result;
 use jiff::Timestamp;
 
-use crate::cli::terminal::output::{self, Page, RowFormat as Format, csv_header};
-use crate::cli::terminal::table::{self, Cell, Column, Table};
+use crate::cli::terminal::output;
+use crate::cli::terminal::rows::{RowFormat, Rows};
+use crate::cli::terminal::table::{self, Cell, Column};
 use crate::model::Run;
 use crate::model::ledger::Setting;
 use crate::text;
@@ -14,58 +15,28 @@ use crate::text;
 const CSV_HEADER: &str = "firstSeen,lastSeen,namespace,kind,name,hpas,user,fieldManager,write,\
                           live,asked,result,action,reason,mode,count,message";
 
-pub struct RunPrinter {
-    format: Format,
-    /// Whether more runs may follow those that are printed.
-    is_stream: bool,
-    page: Page,
-    table: Table,
-    /// Until it is printed.
-    csv_header: Option<Vec<String>>,
+pub fn rows(format: RowFormat, options: table::Options, spans_namespaces: bool) -> Rows {
+    Rows::new(format, options, &columns(spans_namespaces), CSV_HEADER)
 }
 
-impl RunPrinter {
-    pub fn new(
-        format: Format,
-        options: table::Options,
-        spans_namespaces: bool,
-        is_stream: bool,
-    ) -> Self {
-        Self {
-            format,
-            is_stream,
-            page: format.shared().map_or_else(Page::new, output::Format::page),
-            table: Table::new(&columns(spans_namespaces), options),
-            csv_header: csv_header(CSV_HEADER, options),
+/// Prints them oldest first. In a stream, more runs may follow.
+pub fn print(rows: &mut Rows, mut runs: Vec<Run>, is_stream: bool) -> Result<()> {
+    runs.sort_by_cached_key(|Run { record, last_seen, .. }| {
+        (*last_seen, record.workload(), record.request_uid.clone(), record.action.as_str())
+    });
+    let (mut each, mut out, now) = (runs.iter(), io::stdout(), Timestamp::now());
+    match (rows.format, is_stream) {
+        (RowFormat::Json, true) => {
+            each.try_for_each(|run| Ok(writeln!(out, "{}", text::json_line(run)?)?))
         }
-    }
-
-    /// Oldest first.
-    pub fn print(&mut self, mut runs: Vec<Run>) -> Result<()> {
-        runs.sort_by_cached_key(|Run { record, last_seen, .. }| {
-            (*last_seen, record.workload(), record.request_uid.clone(), record.action.as_str())
-        });
-        match (self.format, self.is_stream) {
-            (Format::Csv, _) => {
-                output::csv(self.csv_header.take().into_iter().chain(runs.iter().map(csv_row)))
-            }
-            (Format::Json, false) => output::Format::Json.print(&runs, |_| Ok(())),
-            (Format::Yaml, false) => output::Format::Yaml.print(&runs, |_| Ok(())),
-            (Format::Json, true) => runs
-                .iter()
-                .try_for_each(|run| Ok(writeln!(io::stdout(), "{}", text::json_line(run)?)?)),
-            (Format::Yaml, true) => runs
-                .iter()
-                .try_for_each(|run| Ok(write!(io::stdout(), "---\n{}", output::yaml(run)?)?)),
-            // A pipe gets lines that make sense alone, as grep leaves them.
-            (Format::Table, true) if self.page.width().is_none() => {
-                runs.iter().try_for_each(|run| self.page.line(sentence(run)))
-            }
-            (Format::Table | Format::Wide, _) => {
-                let now = Timestamp::now();
-                self.table.print(&mut self.page, runs.iter().map(|run| row(run, now)))
-            }
+        (RowFormat::Yaml, true) => {
+            each.try_for_each(|run| Ok(write!(out, "---\n{}", output::yaml(run)?)?))
         }
+        // A pipe gets lines that make sense alone, as grep leaves them.
+        (RowFormat::Table, true) if rows.page.width().is_none() => {
+            each.try_for_each(|run| rows.page.line(sentence(run)))
+        }
+        _ => rows.print(&runs, |run| row(run, now), csv_row),
     }
 }
 

@@ -3,41 +3,41 @@
 use anyhow::Result;
 
 use crate::cli::commands::audit::ranking::WriterSummary;
-use crate::cli::terminal::output::{self, BOLD, RowFormat as Format, csv_header};
-use crate::cli::terminal::table::{self, Cell, Column, Table};
+use crate::cli::terminal::output::BOLD;
+use crate::cli::terminal::rows::{RowFormat, Rows};
+use crate::cli::terminal::table::{self, Cell, Column};
 use crate::text;
 
 const CSV_HEADER: &str = "user,fieldManager,held,refused,passed,workloads,podsAtStake,\
                           mostPodsAtOnce,notes,fix,wouldBeHeld,wouldBeRefused,namespaces";
 
-pub fn print(summaries: &[WriterSummary], format: Format, options: table::Options) -> Result<()> {
-    let Some(format) = format.shared() else {
-        let header = csv_header(CSV_HEADER, options);
-        return output::csv(header.into_iter().chain(summaries.iter().map(csv_row)));
-    };
-    format.print(&summaries, |page| {
-        Table::new(&columns(summaries), options).print(page, summaries.iter().map(row))?;
-        // Without headers the output is for a program, which wants rows alone.
-        for summary in summaries.iter().filter(|_| !options.no_headers) {
-            let manager = match summary.field_manager.as_str() {
-                "" => String::new(),
-                manager => format!(" with {manager}"),
-            };
-            let user = page
-                .width()
-                .map_or_else(|| summary.user.clone(), |_| table::short_user(&summary.user));
-            page.line("")?;
-            page.styled(BOLD, user, manager)?;
-            for sentence in sentences(summary) {
-                page.write(&table::paragraph(&sentence, page.width()))?;
-            }
+pub fn print(
+    summaries: &[WriterSummary],
+    format: RowFormat,
+    options: table::Options,
+) -> Result<()> {
+    let mut rows = Rows::new(format, options, &columns(summaries), CSV_HEADER);
+    rows.print(summaries, row, csv_row)?;
+    // Without headers the output is for a program, which wants rows alone.
+    if !format.is_table() || options.no_headers || summaries.is_empty() {
+        return Ok(());
+    }
+    let page = &mut rows.page;
+    for summary in summaries {
+        let manager = match summary.field_manager.as_str() {
+            "" => String::new(),
+            manager => format!(" with {manager}"),
+        };
+        let user =
+            page.width().map_or_else(|| summary.user.clone(), |_| table::short_user(&summary.user));
+        page.line("")?;
+        page.styled(BOLD, user, manager)?;
+        for sentence in sentences(summary) {
+            page.write(&table::paragraph(&sentence, page.width()))?;
         }
-        if !options.no_headers && !summaries.is_empty() {
-            page.line("")?;
-            page.line("Records show the past. hpa-guard status shows who still asks for a count.")?;
-        }
-        Ok(())
-    })
+    }
+    page.line("")?;
+    page.line("Records show the past. hpa-guard status shows who still asks for a count.")
 }
 
 pub fn columns(summaries: &[WriterSummary]) -> [Column; 11] {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use unicode_width::UnicodeWidthStr;
 
-use super::{runs, summary};
+use super::*;
 use crate::cli::commands::audit::*;
 use crate::cli::terminal::table::Table;
 use crate::model::{Mode, Via, WorkloadRef};

@@ -1,6 +1,6 @@
 //! Who fights over counts the most, and how to stop each of them at the source.
 
-pub mod advice;
+mod advice;
 #[cfg(test)]
 mod tests;
 
@@ -10,11 +10,11 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use jiff::Timestamp;
 use serde::Serialize;
 
-pub use self::advice::Actor;
-use self::advice::{Case, Habit, OwnerWrites};
+use self::advice::{Case, OwnerWrites};
+use crate::cli::objects::kubectl_name;
+use crate::cli::writers::actor::{Actor, Habit};
 use crate::cli::writers::repeats::Streaks;
 use crate::model::{Action, Ledger, Mode, Record, Run, Tool, Via, WorkloadRef, Writer, ledger};
-use crate::text;
 
 #[derive(Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -42,11 +42,11 @@ pub struct WriterSummary {
 
 /// What one writer did to one workload.
 #[derive(Default)]
-struct Conduct {
+struct WriterOnWorkload {
     totals: Option<Writer>,
-    /// Of those that do not tell what its manifest says.
+    /// The worst of its habits that do not tell what its manifest says.
     worst_habit: Option<Habit>,
-    /// The latest that does, with its time and the mode.
+    /// The latest habit that tells what its manifest says, with its time and the mode.
     manifest: Option<(Timestamp, Habit, Mode)>,
     writes_workload: bool,
     lowerings: u64,
@@ -55,7 +55,7 @@ struct Conduct {
     streaks: Streaks,
 }
 
-impl Conduct {
+impl WriterOnWorkload {
     fn count(&mut self, more: Writer) {
         match &mut self.totals {
             Some(totals) => totals.absorb(&more),
@@ -86,7 +86,7 @@ impl Conduct {
 /// Takes records in any order. Its size follows the writers and their workloads, not the records.
 #[derive(Default)]
 pub struct WriterTotals {
-    writers: HashMap<(String, String), BTreeMap<WorkloadRef, Conduct>>,
+    writers: HashMap<(String, String), BTreeMap<WorkloadRef, WriterOnWorkload>>,
     /// How the guard's latest write to each workload's owner went.
     owners: HashMap<WorkloadRef, (Timestamp, OwnerWrites)>,
 }
@@ -138,7 +138,7 @@ impl WriterTotals {
         summaries.into_iter().map(|(_, summary)| summary).collect()
     }
 
-    fn observe(&mut self, run: &Run) -> Option<&mut Conduct> {
+    fn observe(&mut self, run: &Run) -> Option<&mut WriterOnWorkload> {
         let record = &*run.record;
         self.note_follow_up(record);
         if !record.is_attempt() {
@@ -149,7 +149,11 @@ impl WriterTotals {
         Some(conduct)
     }
 
-    fn conduct(&mut self, (user, manager): (&str, &str), workload: WorkloadRef) -> &mut Conduct {
+    fn conduct(
+        &mut self,
+        (user, manager): (&str, &str),
+        workload: WorkloadRef,
+    ) -> &mut WriterOnWorkload {
         let workloads = self.writers.entry((user.to_owned(), manager.to_owned())).or_default();
         workloads.entry(workload).or_default()
     }
@@ -158,7 +162,7 @@ impl WriterTotals {
         &self,
         user: &str,
         manager: &str,
-        workloads: &BTreeMap<WorkloadRef, Conduct>,
+        workloads: &BTreeMap<WorkloadRef, WriterOnWorkload>,
         may_keep_scale_writes: bool,
     ) -> Option<(u64, WriterSummary)> {
         let actor = Actor::of(user, manager);
@@ -215,5 +219,5 @@ impl WriterTotals {
 
 /// `shop/deployment/web`
 fn label(WorkloadRef { namespace, kind, name, .. }: &WorkloadRef) -> String {
-    format!("{namespace}/{}", text::object(&kind.to_ascii_lowercase(), name))
+    format!("{namespace}/{}", kubectl_name(kind, name))
 }

@@ -2,16 +2,12 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use anyhow::Context;
 use jiff::Timestamp;
 
-use crate::api;
-use crate::cli::checks::rivals::{self, OwnerResource};
-use crate::cli::checks::{Finding, Inventory, ScaledWorkload, TargetLookup, guard, holds};
+use crate::cli::checks::{Finding, Inventory, TargetLookup, guard, holds};
 use crate::cli::cluster::inventory::ClusterReader;
-use crate::cli::cluster::records;
-use crate::cli::objects::pods::OwnerRef;
-use crate::model::{Ledger, Mode, ObjectRef, Record, kind};
+use crate::cli::cluster::{records, rivals};
+use crate::model::{ObjectRef, Record};
 
 /// Stranded counts and stuck operators, and a finding for whatever could not be read.
 pub async fn check(
@@ -22,28 +18,19 @@ pub async fn check(
     let ledgers = match records::read(reader.client, reader.namespace).await {
         Ok(Some(records)) => records.ledgers,
         Ok(None) => {
-            return inventory
-                .installation
-                .answered_in()
-                .map(|_| guard::no_audit_crd())
-                .into_iter()
-                .collect();
+            let answered = inventory.installation.answered_in();
+            return answered.map(|_| guard::no_audit_crd()).into_iter().collect();
         }
-        Err(error) => {
-            return vec![reader.minor_gap("replicaaudits", "the guard's records", &error)];
-        }
+        Err(error) => return vec![reader.records_gap(&error)],
     };
-    let by_workload = inventory.autoscaled.iter().map(|one| {
-        let found = one.workload().map(|workload| workload.reference.clone());
-        (found.unwrap_or_else(|| one.first().autoscaler.workload()), one)
-    });
-    let by_workload: HashMap<_, _> = by_workload.collect();
+    let by_workload: HashMap<_, _> =
+        inventory.autoscaled.iter().map(|one| (one.reference(), one)).collect();
 
     let (mut findings, mut abandoned) = (Vec::new(), BTreeMap::<_, Vec<&Record>>::new());
     for ledger in &ledgers {
         match ledger.latest().and_then(|latest| by_workload.get(&latest.workload())) {
             Some(autoscaled) => {
-                findings.extend(rivals(reader, inventory, autoscaled, ledger, now).await);
+                findings.extend(rivals::check(reader, inventory, autoscaled, ledger, now).await);
             }
             None => {
                 if let Some(hold) = holds::last_hold(ledger) {
@@ -65,74 +52,10 @@ pub async fn check(
                 }
             }
             Err(error) => {
-                findings.push(reader.minor_gap(
-                    &kind.to_ascii_lowercase(),
-                    "stranded counts",
-                    &error,
-                ));
+                let kind = kind.to_ascii_lowercase();
+                findings.push(reader.minor_gap(&kind, "stranded counts", &error));
             }
         }
     }
     findings
-}
-
-/// The writers that keep fighting the workload's autoscaler.
-pub async fn rivals(
-    reader: &ClusterReader<'_>,
-    inventory: &Inventory,
-    autoscaled: &ScaledWorkload,
-    ledger: &Ledger,
-    now: Timestamp,
-) -> impl Iterator<Item = Finding> {
-    let mode = inventory.installation.coverage(&autoscaled.autoscalers).mode;
-    let scaler = rivals::second_scaler(autoscaled, ledger, mode, now);
-    // In a gentler mode its next write passes.
-    let stuck = match mode {
-        Some(Mode::Audit | Mode::Off) => None,
-        _ => stuck_operator(reader, inventory, autoscaled, ledger, now).await,
-    };
-    stuck.into_iter().chain(scaler)
-}
-
-async fn stuck_operator(
-    reader: &ClusterReader<'_>,
-    inventory: &Inventory,
-    autoscaled: &ScaledWorkload,
-    ledger: &Ledger,
-    now: Timestamp,
-) -> Option<Finding> {
-    let workload = autoscaled.workload()?;
-    let repeat = rivals::ongoing_repeat(autoscaled, ledger, now)?;
-    let namespace = &workload.reference.namespace;
-    let Some(controller) = &workload.controller else {
-        return Some(rivals::stuck_operator(autoscaled, &repeat, None));
-    };
-    let owner = read_owner(reader, namespace, controller).await;
-    // The guard has told it the count since, and its last loop is over.
-    let resource = kind::qualified_resource(&owner.plural, &owner.group);
-    let status = inventory.installation.status(namespace);
-    let is_told = status.is_some_and(|status| status.owners.split(' ').any(|one| one == resource));
-    let is_settled = is_told && !owner.asks_for(repeat.latest.asked);
-    (!is_settled).then(|| rivals::stuck_operator(autoscaled, &repeat, Some(&owner)))
-}
-
-async fn read_owner(
-    reader: &ClusterReader<'_>,
-    namespace: &str,
-    owner: &OwnerRef,
-) -> OwnerResource {
-    let OwnerRef { api_version, kind, name, .. } = owner;
-    let reference =
-        ObjectRef { api_version: api_version.into(), kind: kind.into(), name: name.into() };
-    let mut plural = String::new();
-    let spec = async {
-        let resolved = api::resolve(reader.client, &reference).await?;
-        let (resource, _) = resolved.context("the cluster has no such kind")?;
-        plural.clone_from(&resource.plural);
-        let objects = api::dynamic(reader.client, &resource, Some(namespace));
-        anyhow::Ok(objects.get(name).await?.data["spec"].take())
-    };
-    let spec = spec.await.map_err(|error| api::describe(&error));
-    let group = reference.group().to_owned();
-    OwnerResource { group, plural, kind: kind.clone(), name: name.clone(), spec }
 }

@@ -7,7 +7,7 @@ use crate::api;
 use crate::cli::checks::leaving::Leaving;
 use crate::cli::checks::{self, Code, Finding, Severity};
 use crate::cli::cluster::inventory::ClusterReader;
-use crate::cli::cluster::survey::StatusQuery;
+use crate::cli::cluster::survey::Survey;
 use crate::cli::commands::doctor::report::Report;
 use crate::model::AutoscalerKind;
 
@@ -16,8 +16,7 @@ pub async fn before_uninstall(
     reader: &ClusterReader<'_>,
     selector: Option<&str>,
 ) -> Result<Report> {
-    let ClusterReader { client, namespace, progress } = *reader;
-    let survey = StatusQuery { client, namespace, selector, label: None }.survey(progress).await?;
+    let survey = Survey::take(*reader, selector, None).await?;
     let (mut report, now) = (Report::default(), Timestamp::now());
     for one in &survey.found.workloads {
         for autoscaler in one.autoscalers.all() {
@@ -26,13 +25,13 @@ pub async fn before_uninstall(
                 AutoscalerKind::ScaledObject => &mut report.tally.scaled_objects,
             } += 1;
         }
-        let traces = survey.traces.get(&one.workload);
+        let facts = survey.facts.get(&one.workload);
         let leaving = Leaving {
             status: &survey.status(one, now),
             autoscalers: &one.autoscalers,
-            writers: traces.map_or(&[], |traces| &traces.writers),
+            writers: facts.map_or(&[], |facts| &facts.writers),
             api_version: one.resource.as_ref().map_or("", |resource| &resource.api_version),
-            count_path: traces.map_or(&[], |traces| &traces.count_path),
+            count_path: facts.map_or(&[], |facts| &facts.count_path),
         };
         report.findings.extend(leaving.findings());
     }

@@ -1,8 +1,8 @@
 //! Checks the autoscalers of a namespace, or of the cluster.
 
-pub mod holds;
+mod holds;
 pub mod leaving;
-pub mod updates;
+mod updates;
 
 use std::collections::HashSet;
 
@@ -16,8 +16,8 @@ use crate::cli::checks::{self, Code, Finding, ScaledWorkload};
 use crate::cli::cluster::inventory::ClusterReader;
 use crate::cli::cluster::{autoscalers, guard};
 use crate::cli::objects::hpa::Hpa;
+use crate::cli::objects::kubectl_name;
 use crate::model::{Autoscaler, HpaObject, ScaledObject};
-use crate::text;
 
 /// `selector` chooses autoscalers by their labels. The others still count as their neighbours.
 pub async fn check(reader: &ClusterReader<'_>, selector: Option<&str>) -> Result<Report> {
@@ -83,7 +83,7 @@ async fn labelled(reader: &ClusterReader<'_>, selector: &str) -> Result<HashSet<
     let hpas = listing.hpas.into_iter().map(HpaObject::into_autoscaler);
     let all = hpas.chain(listing.scaled_objects.into_iter().map(ScaledObject::into_autoscaler));
     let named = |Autoscaler { kind, namespace, name, .. }| {
-        (namespace.into(), text::object(&kind.noun().to_ascii_lowercase(), &name))
+        (namespace.into(), kubectl_name(kind.noun(), &name))
     };
     Ok(all.map(|(autoscaler, _)| named(autoscaler)).collect())
 }

@@ -24,7 +24,7 @@ use crate::cli::objects::workload::Workload;
 const MAX_WORKLOADS: usize = 200;
 const AT_ONCE: usize = 8;
 
-/// For those of the workloads that the guard enforces on.
+/// Tries those of the workloads that the guard enforces on.
 pub async fn check<'a>(
     client: &Client,
     inventory: &Inventory,

@@ -79,7 +79,7 @@ impl Boundary {
         boundary
     }
 
-    /// Also takes in a folder of this program's own making.
+    /// This boundary, widened to a folder of this program's own making.
     pub fn with(&self, folder: &Path) -> Self {
         let (mut wider, steps) = (self.clone(), steps(folder));
         wider.roots.extend(steps.last().map(|end| end.place.clone()));

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::boundary::Boundary;
 use super::layout::{folder_of, identity, tidy};
-use super::manifests::descriptions::Home;
+use super::manifests::descriptions::PathBase;
 
 /// `flux bootstrap` gives this name to the repository that it is run on.
 const FLUX_OWN_SOURCE: &str = "flux-system";
@@ -24,7 +24,7 @@ pub struct Checkout<'a> {
     pub boundary: &'a Boundary,
     /// By the folder's identity.
     starts: HashMap<PathBuf, Start>,
-    /// Of Flux's `GitRepository`s, by name.
+    /// The addresses of Flux's `GitRepository`s, by name.
     pub addresses: HashMap<String, Vec<String>>,
 }
 
@@ -34,14 +34,14 @@ pub struct Located {
     pub path: PathBuf,
 }
 
-pub enum Absence {
+pub enum NotFound {
     /// It is another repository's.
     Remote,
-    /// Nothing says so, but it is not here.
+    /// It is not here, and nothing says that it is another repository's.
     Missing,
 }
 
-/// Without the owner, which a fork changes.
+/// A repository's name without its owner, which a fork changes.
 fn repository_name(address: &str) -> String {
     let address = address.trim().trim_end_matches('/').trim_end_matches(".git");
     address.rsplit(['/', ':']).next().unwrap_or_default().to_ascii_lowercase()
@@ -77,14 +77,14 @@ impl<'a> Checkout<'a> {
     }
 
     /// Where `path` leads, for a description in `file`. It never leads out of the repository.
-    pub fn locate(&self, file: &Path, home: &Home, path: &str) -> Result<Located, Absence> {
+    pub fn locate(&self, file: &Path, home: &PathBase, path: &str) -> Result<Located, NotFound> {
         let own = identity(folder_of(file));
         let around = own.ancestors().filter_map(|folder| self.starts.get(folder)).last();
         // A description may be in a folder that another has led to.
         let start = around
             .or_else(|| self.starts.values().min_by_key(|one| &one.identity))
-            .filter(|_| file.exists() && *home != Home::Remote)
-            .ok_or(Absence::Remote)?;
+            .filter(|_| file.exists() && *home != PathBase::Remote)
+            .ok_or(NotFound::Remote)?;
         // The user may have given a folder of several repositories.
         let below = folder_of(file).ancestors().take_while(|folder| {
             let folder = identity(folder);
@@ -94,9 +94,9 @@ impl<'a> Checkout<'a> {
         let cloned = below.iter().filter(|folder| folder.join(".git").exists());
         let mut roots = cloned.chain(&start.roots).chain(below.iter().rev());
 
-        let relative = if *home == Home::Beside { path } else { path.trim_start_matches('/') };
+        let relative = if *home == PathBase::Beside { path } else { path.trim_start_matches('/') };
         let found = roots.find_map(|root| {
-            let base = if *home == Home::Beside { folder_of(file) } else { root };
+            let base = if *home == PathBase::Beside { folder_of(file) } else { root };
             let (root, path) = (identity(&root.join(".")), tidy(&base.join(relative)));
             let path = if path.as_os_str().is_empty() { ".".into() } else { path };
             let is_within =
@@ -109,23 +109,25 @@ impl<'a> Checkout<'a> {
             (Some(found), Some(true)) => Ok(found),
             (Some(found), None) if depth > 0 || found.path.join("Chart.yaml").exists() => Ok(found),
             (Some(found), _) if depth > 1 => Ok(found),
-            (Some(_), _) | (None, Some(false)) => Err(Absence::Remote),
+            (Some(_), _) | (None, Some(false)) => Err(NotFound::Remote),
             // To helmfile, any other `a/b` is a chart in a chart repository.
-            (None, _) if *home == Home::Beside && !path.starts_with('.') => Err(Absence::Remote),
-            (None, _) => Err(Absence::Missing),
+            (None, _) if *home == PathBase::Beside && !path.starts_with('.') => {
+                Err(NotFound::Remote)
+            }
+            (None, _) => Err(NotFound::Missing),
         }
     }
 
-    /// Nothing, if it cannot be told.
-    fn is_own(&self, start: &Start, home: &Home) -> Option<bool> {
+    /// Whether a path starts in this repository, if that can be told.
+    fn is_own(&self, start: &Start, home: &PathBase) -> Option<bool> {
         let addresses = match home {
-            Home::Git(address) => std::slice::from_ref(address),
-            Home::GitRepository(name) => match self.addresses.get(name) {
+            PathBase::Git(address) => std::slice::from_ref(address),
+            PathBase::GitRepository(name) => match self.addresses.get(name) {
                 Some(addresses) if name != FLUX_OWN_SOURCE => addresses,
                 _ => return Some(true),
             },
-            Home::Beside => return Some(true),
-            Home::Artifact | Home::Remote => return Some(false),
+            PathBase::Beside => return Some(true),
+            PathBase::Artifact | PathBase::Remote => return Some(false),
         };
         let is_remote = |address: &String| start.remotes.contains(&repository_name(address));
         (!start.remotes.is_empty()).then(|| addresses.iter().any(is_remote))

@@ -81,12 +81,12 @@ pub fn folder_of(file: &Path) -> &Path {
     file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-/// The same for every way to name a file.
+/// One path for all the ways to name a file.
 pub fn identity(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }
 
-/// Without `./` and `a/../`, as a pull request names a file.
+/// The path without `./` and `a/../`, as a pull request names a file.
 pub fn tidy(path: &Path) -> PathBuf {
     let mut tidied = PathBuf::new();
     for part in path.components().filter(|part| *part != Component::CurDir) {
@@ -103,7 +103,7 @@ fn is_named(path: &Path, names: &[&str]) -> bool {
     path.file_name().is_some_and(|name| names.iter().any(|known| name == *known))
 }
 
-/// By its name, a chart's values.
+/// Whether a file's name marks it as a chart's values.
 pub fn is_values(file: &Path) -> bool {
     let name = file.file_stem().unwrap_or_default().to_string_lossy();
     may_be_manifest(file) && (name.starts_with("values") || name.ends_with("values"))
@@ -113,7 +113,7 @@ pub fn first_document(file: &Path) -> Value {
     TextFile::read(file).map(|file| json_of(&file.name, &file.text)).unwrap_or_default()
 }
 
-/// Of the first document. Null for a text that is broken, or too long to be settings.
+/// The first document, or null for a text that is broken, or too long to be settings.
 pub fn json_of(name: &str, text: &str) -> Value {
     let documents = (text.len() < 1 << 20).then(|| yaml::to_json(name, text).ok()).flatten();
     let first = documents.and_then(|documents| documents.into_iter().next());

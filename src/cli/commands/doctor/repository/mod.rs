@@ -3,56 +3,73 @@
 mod boundary;
 mod checkout;
 mod layout;
+mod locate;
 pub mod manifests;
-pub mod options;
 pub mod plain;
 mod render;
 mod resolve;
 mod sandbox;
 pub mod signs;
 mod survey;
-mod trace;
 mod unchecked;
 mod units;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::anyhow;
+use clap::Args;
 use jiff::Timestamp;
 
 use self::boundary::Boundary;
-use self::manifests::{Reach, repeats};
-pub use self::sandbox::Rendering;
+use self::manifests::{UnitKind, repeats};
+use self::sandbox::Rendering;
 use self::survey::Survey;
 use self::units::Assembly;
 use super::report::Report;
 use crate::cli::checks::Severity::Info;
 use crate::cli::checks::{self, Code};
-use crate::cli::cluster::autoscalers::Progress;
+use crate::cli::cluster::listing::Progress;
 use crate::text::shell_word;
 
-pub struct Repository<'a> {
-    pub paths: &'a [PathBuf],
-    /// Of the objects that name none.
-    pub namespace: Option<&'a str>,
-    /// Nothing, if kustomize and Helm may not be run.
-    pub rendering: Option<Rendering>,
-    pub progress: Progress<'a>,
+#[derive(Args)]
+#[group(skip)]
+pub struct Options {
+    /// Check manifests instead: a file, a folder, a whole repository, or - for standard input
+    #[arg(short, long, value_name = "PATH", num_args = 1..)]
+    pub filename: Vec<PathBuf>,
+    /// Run neither kustomize nor Helm
+    #[arg(long, requires = "filename")]
+    no_render: bool,
+    /// Let kustomize and Helm use the network and git. Only for a repository that you trust
+    #[arg(long, requires = "filename", conflicts_with = "no_render")]
+    allow_remote: bool,
+    /// How long kustomize or Helm may take for one unit
+    #[arg(long, requires = "filename", value_name = "DURATION", default_value = "60s")]
+    #[arg(value_parser = humantime::parse_duration)]
+    render_timeout: Duration,
 }
 
-impl Repository<'_> {
-    pub async fn check(&self) -> Report {
+impl Options {
+    /// `None` if kustomize and Helm may not be run.
+    fn rendering(&self) -> Option<Rendering> {
+        let rendering = Rendering { allow_remote: self.allow_remote, timeout: self.render_timeout };
+        (!self.no_render).then_some(rendering)
+    }
+
+    /// `namespace` is for the objects that name none.
+    pub async fn check(&self, namespace: Option<&str>, progress: Progress<'_>) -> Report {
         let mut report = Report::default();
-        let boundary = Boundary::around(self.paths);
-        let layout = layout::find(self.paths, &boundary, &mut report);
+        let boundary = Boundary::around(&self.filename);
+        let layout = layout::find(&self.filename, &boundary, &mut report);
         let values = layout.plain.iter().map(|file| &file.path);
         let mut values: Vec<_> = values.filter(|path| layout::is_values(path)).cloned().collect();
-        let found = Survey::take(self, &boundary, layout, &mut report).await;
+        let found = Survey::take(self, namespace, &boundary, layout, progress, &mut report).await;
         values.retain(|path| !found.taken.contains(&layout::identity(path)));
         let has_found_nothing = found.units.is_empty() && report.tally.releases == 0;
 
-        let paths = self.paths.iter().map(|path| shell_word(&path.to_string_lossy()));
+        let paths = self.filename.iter().map(|path| shell_word(&path.to_string_lossy()));
         let arguments = format!("-f {}", paths.collect::<Vec<_>>().join(" "));
         let Assembly { units, texts, unread } =
             Assembly::of(found, &boundary, &arguments, &mut report);
@@ -65,9 +82,9 @@ impl Repository<'_> {
             // A pipe from a command that failed must not pass for a clean bill.
             report.errors.push(anyhow!("the input holds no Kubernetes object"));
         }
-        manifests::check(&units, &unread, self.namespace, Timestamp::now(), &mut report);
+        manifests::check(&units, &unread, namespace, Timestamp::now(), &mut report);
 
-        let described = units.iter().filter(|unit| unit.reach == Reach::Described);
+        let described = units.iter().filter(|unit| unit.kind == UnitKind::Described);
         let described: std::collections::HashSet<_> = described.map(|unit| &unit.name).collect();
         let values = by_surroundings(&values);
         for finding in report.findings.iter_mut().filter(|one| one.code == Code::MissingTarget) {

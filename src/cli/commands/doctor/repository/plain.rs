@@ -9,7 +9,7 @@ use crate::cli::commands::doctor::report::Report;
 use crate::cli::files::{TextFile, has_extension, may_be_manifest, yaml};
 use crate::model::document::{Document, Origin, tree};
 
-/// Of languages that manifests are made from, by tools that are not run here.
+/// The extensions of languages that manifests are made from, by tools that are not run here.
 const TEMPLATE_EXTENSIONS: [&str; 15] = [
     "cue",
     "dhall",
@@ -88,7 +88,7 @@ fn is_object(document: &Document) -> bool {
     !document.name.is_empty() || document.json.contains("\"spec\":")
 }
 
-/// Nothing for any other file.
+/// A helmfile's releases, or `None` for any other file.
 pub fn read_helmfile(file: &TextFile, report: &mut Report) -> Option<Vec<Description>> {
     if !helmfile::is_helmfile(&file.text) || file.is_cut_short {
         return None;

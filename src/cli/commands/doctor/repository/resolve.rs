@@ -6,9 +6,9 @@ use serde_json::{Map, Value};
 use walkdir::WalkDir;
 
 use super::boundary::Boundary;
-use super::checkout::{Absence, Checkout, Located};
+use super::checkout::{Checkout, Located, NotFound};
 use super::layout::{self, CHART_FILE, Layers, Recipe, Renderable, identity, tidy};
-use super::manifests::descriptions::{Home, Listing, Source, Tool, Values};
+use super::manifests::descriptions::{Listing, PathBase, Source, Tool, Values};
 use super::signs;
 use crate::cli::files::{TextFile, has_extension, may_be_manifest};
 
@@ -21,7 +21,7 @@ pub enum Input {
 #[derive(Debug)]
 pub struct Resolved {
     pub input: Input,
-    /// For the objects that name none.
+    /// The namespace of the objects that name none.
     pub namespace: String,
     /// The namespace is for all objects.
     pub is_namespace_forced: bool,
@@ -49,12 +49,12 @@ pub struct Resolver<'a> {
 
 impl Resolver<'_> {
     /// `file` holds the description.
-    pub fn resolve(&mut self, file: &Path, source: &Source) -> Result<Resolved, Absence> {
+    pub fn resolve(&mut self, file: &Path, source: &Source) -> Result<Resolved, NotFound> {
         let boundary = self.checkout.boundary;
         let place = self.checkout.locate(file, &source.home, &source.path)?;
         if !place.path.is_dir() {
             // A packaged chart.
-            return Err(Absence::Remote);
+            return Err(NotFound::Remote);
         }
         let resolved = |input, takes| Resolved {
             input,
@@ -72,7 +72,7 @@ impl Resolver<'_> {
             return Ok(Resolved { input, ..resolved });
         }
         if source.tool == Tool::FluxHelm {
-            return Err(Absence::Missing);
+            return Err(NotFound::Missing);
         }
 
         let (own, is_flux) =
@@ -99,7 +99,7 @@ impl Resolver<'_> {
         takes.extend(sources.iter().cloned());
         // The user may have named several repositories, and a deploy tool sees only one.
         if takes.iter().any(|one| one.exists() && !identity(one).starts_with(&place.root)) {
-            return Err(Absence::Missing);
+            return Err(NotFound::Missing);
         }
         let recipe = Recipe::Kustomization {
             edited: (!is_as_it_is).then_some(settings),
@@ -108,7 +108,7 @@ impl Resolver<'_> {
         Ok(resolved(Input::Renderable(Renderable { file, sources, recipe }), takes))
     }
 
-    /// With each file of values read.
+    /// The source's release, with each file of values read.
     fn release(&self, file: &Path, source: &Source, resolved: &mut Resolved) -> Recipe {
         let mut values = Vec::new();
         for one in &source.release.values {
@@ -116,8 +116,8 @@ impl Resolver<'_> {
                 Values::Text(text) => values.push(text.clone()),
                 Values::File { home, path, is_optional } => {
                     let found = self.checkout.locate(file, home, path).map(|place| place.path);
-                    let is_absent = matches!(found, Err(Absence::Missing))
-                        || (found.is_err() && *home == Home::Beside);
+                    let is_absent = matches!(found, Err(NotFound::Missing))
+                        || (found.is_err() && *home == PathBase::Beside);
                     let found = found.ok().filter(|path| path.is_file());
                     resolved.takes.extend(found.clone());
                     match found.and_then(|path| plain_values(&path)) {
@@ -138,7 +138,7 @@ impl Resolver<'_> {
     }
 }
 
-/// Nothing for a template that only helmfile can fill in.
+/// Reads a file of values, unless it is a template that only helmfile can fill in.
 fn plain_values(path: &Path) -> Option<String> {
     let text = TextFile::read(path).ok()?.text;
     (!has_extension(path, &["gotmpl"]) || !text.contains("{{")).then_some(text)
@@ -174,7 +174,7 @@ fn list(
     listed
 }
 
-/// Without the files that hold no object, which a `.sourceignore` keeps from Flux.
+/// The listed paths, less the files with no object, which a `.sourceignore` keeps from Flux.
 fn resources(folder: &Path, listed: &[PathBuf]) -> Value {
     let is_resource = |path: &&PathBuf| {
         path.is_dir() || TextFile::read(path).is_ok_and(|file| signs::may_hold_object(&file.text))

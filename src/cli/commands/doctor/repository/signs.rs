@@ -44,7 +44,7 @@ pub fn declares_autoscaler(text: &str) -> bool {
     declares(text, &AUTOSCALER_WORDS)
 }
 
-/// In any language. To name the kind, as a policy or a dashboard does, is not enough.
+/// Whether a text in any language makes one. To name the kind, as a policy does, is not enough.
 pub fn builds_autoscaler(text: &str) -> bool {
     [&AUTOSCALER_WORDS[..], &AUTOSCALER_FIELDS]
         .iter()

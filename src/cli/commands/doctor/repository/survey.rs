@@ -14,7 +14,7 @@ use anyhow::{Result, anyhow};
 use futures::{StreamExt, stream};
 
 use super::boundary::Boundary;
-use super::checkout::{Absence, Checkout};
+use super::checkout::{Checkout, NotFound};
 use super::layout::{Layout, Recipe, Renderable, identity};
 use super::manifests::descriptions::{self, ConfigMaps, Description, Tool};
 use super::plain::{self, Content};
@@ -22,8 +22,9 @@ use super::render::{self, Rendered};
 use super::resolve::{Input, Resolved, Resolver};
 use super::sandbox::Sandbox;
 use super::unchecked::{self, RenderingOff};
-use super::{Repository, signs, trace};
+use super::{Options, locate, signs};
 use crate::api;
+use crate::cli::cluster::listing::Progress;
 use crate::cli::commands::doctor::report::Report;
 use crate::cli::files::{TextFile, may_be_manifest};
 use crate::model::document::{Document, Origin};
@@ -34,7 +35,7 @@ const MAX_UNITS: usize = 20_000;
 
 /// A kustomization or a chart by itself, or all that one description deploys.
 pub struct Unit {
-    /// For one by itself, it has only the folder's name and file.
+    /// If nothing describes the unit, this has only the folder's name and file.
     pub description: Description,
     pub is_described: bool,
     /// The unit that holds its description.
@@ -55,7 +56,8 @@ pub struct Plain {
 }
 
 pub struct Survey<'a> {
-    repository: &'a Repository<'a>,
+    options: &'a Options,
+    namespace: Option<&'a str>,
     report: &'a mut Report,
     resolver: Resolver<'a>,
     sandbox: OnceCell<Result<Sandbox>>,
@@ -73,15 +75,10 @@ pub struct Found {
     pub plain: Vec<Plain>,
     /// The identities of the files that a described unit takes.
     pub taken: HashSet<PathBuf>,
-    /// By [`address`], the unit that each object describes, or none if its path leads nowhere.
-    pub followed: HashMap<usize, Option<usize>>,
+    /// By its origin, the unit that each object describes, or none if its path leads nowhere.
+    pub followed: HashMap<Origin, Option<usize>>,
     /// Files of described units that could not be read.
     pub unread: Vec<TextFile>,
-}
-
-/// Tells apart the renderings of one file.
-pub fn address(document: &Document) -> usize {
-    document.json.as_ptr().addr()
 }
 
 impl Unit {
@@ -104,11 +101,16 @@ impl Plain {
     }
 }
 
-/// A description, with the address of its object.
-type Lead = (Option<usize>, Description);
+/// A description, with the origin of its object, if it is one.
+type FoundDescription = (Option<Origin>, Description);
 
-fn leads<'a>(documents: impl Iterator<Item = &'a Document>, maps: &ConfigMaps) -> Vec<Lead> {
-    documents.filter_map(|one| Some((Some(address(one)), descriptions::read(one, maps)?))).collect()
+fn leads<'a>(
+    documents: impl Iterator<Item = &'a Document>,
+    maps: &ConfigMaps,
+) -> Vec<FoundDescription> {
+    documents
+        .filter_map(|one| Some((Some(one.origin.clone()), descriptions::read(one, maps)?)))
+        .collect()
 }
 
 fn texts(files: &[PathBuf]) -> impl Iterator<Item = TextFile> {
@@ -117,16 +119,19 @@ fn texts(files: &[PathBuf]) -> impl Iterator<Item = TextFile> {
 
 impl<'a> Survey<'a> {
     pub async fn take(
-        repository: &'a Repository<'a>,
+        options: &'a Options,
+        namespace: Option<&'a str>,
         boundary: &'a Boundary,
         layout: Layout,
+        progress: Progress<'_>,
         report: &'a mut Report,
     ) -> Found {
         let Layout { renderables, plain, members, layers } = layout;
         let mut survey = Self {
-            repository,
+            options,
+            namespace,
             report,
-            resolver: Resolver { checkout: Checkout::new(repository.paths, boundary), layers },
+            resolver: Resolver { checkout: Checkout::new(&options.filename, boundary), layers },
             sandbox: OnceCell::new(),
             known: HashMap::new(),
             hasher: RandomState::new(),
@@ -139,7 +144,7 @@ impl<'a> Survey<'a> {
             survey.counted.insert(identity(&file.path));
             files.push(Plain { identity: identity(&file.path), content });
             if files.len() % (10 * api::PAGE_SIZE as usize) == 0 {
-                (repository.progress)("files", files.len());
+                progress("files", files.len());
             }
         }
         for file in &mut files {
@@ -191,7 +196,7 @@ impl<'a> Survey<'a> {
         }
     }
 
-    /// By the descriptions as they are written: the files that they take, and those of their own
+    /// The files that the descriptions take as they are written, and those of their own
     /// files that they take, as Flux's first Kustomization does. Also notes Flux's sources.
     fn claims(
         &mut self,
@@ -233,7 +238,7 @@ impl<'a> Survey<'a> {
             let mut origins: Vec<_> = found.iter_mut().map(|(_, one)| &mut one.origin).collect();
             if let (Input::Renderable(renderable), [_, ..]) = (&part.resolved.input, &origins[..]) {
                 let fallback = unit.is_described.then_some(&unit.description.origin);
-                trace::trace(renderable, &output.file, fallback, &mut origins);
+                locate::to_sources(renderable, &output.file, fallback, &mut origins);
             }
             all.extend(found);
         }
@@ -241,16 +246,16 @@ impl<'a> Survey<'a> {
     }
 
     /// Adds a unit for each description that leads somewhere new.
-    fn follow(&mut self, leads: Vec<Lead>, parent: Option<usize>) {
+    fn follow(&mut self, leads: Vec<FoundDescription>, parent: Option<usize>) {
         let depth = std::iter::successors(parent, |&place| self.found.units[place].parent).count();
-        for (address, description) in leads {
+        for (object, description) in leads {
             let file = PathBuf::from(&*description.origin.file);
             let (mut parts, mut has_remote_part, mut is_missing) = (Vec::new(), false, false);
             for source in &description.sources {
                 match self.resolver.resolve(&file, source) {
                     Ok(resolved) => parts.push(Part { resolved, outcome: Ok(Vec::new()) }),
-                    Err(Absence::Remote) => has_remote_part = true,
-                    Err(Absence::Missing) => {
+                    Err(NotFound::Remote) => has_remote_part = true,
+                    Err(NotFound::Missing) => {
                         self.report.findings.push(unchecked::no_such_path(&description, source));
                         (has_remote_part, is_missing) = (true, true);
                     }
@@ -259,7 +264,7 @@ impl<'a> Survey<'a> {
             if parts.is_empty() {
                 let is_helmfile = description.sources.iter().any(|one| one.tool == Tool::Helmfile);
                 self.report.tally.releases += usize::from(is_helmfile || is_missing);
-                self.found.followed.extend(address.filter(|_| is_missing).zip(Some(None)));
+                self.found.followed.extend(object.filter(|_| is_missing).zip(Some(None)));
                 continue;
             }
             let resolved: Vec<_> = parts.iter().map(|part| &part.resolved).collect();
@@ -272,7 +277,7 @@ impl<'a> Survey<'a> {
                 return;
             }
             let place = *self.known.entry(key).or_insert(next);
-            self.found.followed.extend(address.zip(Some(Some(place))));
+            self.found.followed.extend(object.zip(Some(Some(place))));
             if place == next {
                 let unit = Unit { description, is_described: true, parent, has_remote_part, parts };
                 self.found.units.push(unit);
@@ -282,14 +287,15 @@ impl<'a> Survey<'a> {
 
     /// Renders or reads each unit from this place on.
     async fn render(&mut self, first: usize) {
-        let (Repository { rendering, namespace, .. }, sandbox) = (self.repository, &self.sandbox);
-        let boundary = self.resolver.checkout.boundary;
+        let (rendering, namespace, sandbox) =
+            (self.options.rendering(), self.namespace, &self.sandbox);
+        let make = |how| Sandbox::new(how, self.resolver.checkout.boundary.clone());
         let render = async |part: &mut Part| {
             let Input::Renderable(renderable) = &part.resolved.input else { return };
-            part.outcome = match rendering.map(|how| sandbox.get_or_init(|| Sandbox::new(how))) {
-                Some(Ok(sandbox)) => render::render(sandbox, boundary, renderable, *namespace)
-                    .await
-                    .map(|one| vec![one]),
+            part.outcome = match rendering.map(|how| sandbox.get_or_init(|| make(how))) {
+                Some(Ok(sandbox)) => {
+                    render::render(sandbox, renderable, namespace).await.map(|one| vec![one])
+                }
                 Some(Err(error)) => Err(anyhow!("{error:#}")),
                 None => Err(RenderingOff.into()),
             };

@@ -105,7 +105,7 @@ impl Subject<'_> {
         })
     }
 
-    /// Also by its values and its templates' names, since a dependency may be what makes one.
+    /// A dependency may be what makes one, so the values and the templates' names count too.
     fn may_have_autoscaler(&self) -> bool {
         let Renderable { file, sources, recipe } = self.renderable;
         let Recipe::Chart(release) = recipe else {

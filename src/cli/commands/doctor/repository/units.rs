@@ -5,12 +5,12 @@ use std::path::Path;
 
 use super::boundary::Boundary;
 use super::layout::identity;
-use super::manifests::{self, DeployUnit, Reach, Unread, units};
+use super::locate::{Text, Texts};
+use super::manifests::{self, DeployUnit, UnitKind, UnreadInputs, units};
 use super::plain::Content;
 use super::resolve::Input;
 use super::signs;
-use super::survey::{Found, Part, Unit, address};
-use super::trace::{Text, Texts};
+use super::survey::{Found, Part, Unit};
 use super::unchecked::Subject;
 use crate::cli::commands::doctor::report::Report;
 use crate::cli::files::TextFile;
@@ -19,7 +19,7 @@ use crate::cli::files::TextFile;
 pub struct Assembly {
     pub units: Vec<DeployUnit>,
     pub texts: Texts,
-    pub unread: Unread,
+    pub unread: UnreadInputs,
 }
 
 impl Assembly {
@@ -59,7 +59,7 @@ impl Assembly {
         // A description that is left in a unit stands for manifests that were not seen.
         for unit in &mut assembly.units {
             unit.documents.retain(|one| {
-                let place = followed.get(&address(one));
+                let place = followed.get(&one.origin);
                 report.tally.releases += usize::from(place.is_none() && manifests::is_release(one));
                 !place.copied().flatten().is_some_and(|place| is_whole[place])
             });
@@ -113,7 +113,7 @@ impl Assembly {
             absent_part: (!is_whole).then(|| format!("another source of {}", description.title)),
             name: description.title,
             documents,
-            reach: if is_described { Reach::Described } else { Reach::ByItself },
+            kind: if is_described { UnitKind::Described } else { UnitKind::ByItself },
             parent,
             ignored_counts: description.ignored_counts,
         });

@@ -5,7 +5,7 @@ use std::time::Duration;
 use humantime::format_duration;
 use jiff::Timestamp;
 
-use crate::cli::objects::hpa::{Direction, Hpa, RatePolicy, RateUnit, ScalingRules, SelectPolicy};
+use crate::cli::objects::hpa::{Direction, Hpa, RatePolicy, RateUnit, SelectPolicy};
 
 const fn policy(unit: RateUnit, value: i32) -> RatePolicy {
     RatePolicy { unit, value, period_seconds: 15 }
@@ -59,7 +59,7 @@ impl Constraints<'_> {
             });
             count = hpa.min();
         }
-        if let Some((limit, why)) = self.rate_limit(count > current)
+        if let Some((limit, why)) = self.rate_limit(Direction::of(current, count))
             && (count - current).abs() > (limit - current).abs()
         {
             steps.push(why);
@@ -68,23 +68,14 @@ impl Constraints<'_> {
         count
     }
 
-    fn rules(&self, up: bool) -> Option<&ScalingRules> {
-        self.hpa
-            .spec
-            .behavior
-            .as_ref()
-            .map(|behavior| if up { &behavior.scale_up } else { &behavior.scale_down })
-    }
-
     /// Only the controller has the earlier proposals, so this goes by what its status reports.
     fn stabilize(&self, proposal: i32, steps: &mut Vec<String>) -> i32 {
         let (current, status) = (self.current, &self.hpa.status);
         let up = proposal > current;
         let default = if up { Duration::ZERO } else { self.downscale_window };
-        let window = self
-            .rules(up)
-            .and_then(|rules| rules.stabilization_window_seconds)
-            .map_or(default, Duration::from_secs);
+        let rules = self.hpa.rules(Direction::of(current, proposal));
+        let window = rules.and_then(|rules| rules.stabilization_window_seconds);
+        let window = window.map_or(default, Duration::from_secs);
         if proposal == current || window.is_zero() {
             return proposal;
         }
@@ -109,9 +100,9 @@ impl Constraints<'_> {
         held
     }
 
-    fn rate_limit(&self, up: bool) -> Option<(i32, String)> {
-        let current = self.current;
-        let Some(rules) = self.rules(up) else {
+    fn rate_limit(&self, direction: Direction) -> Option<(i32, String)> {
+        let (current, up) = (self.current, direction == Direction::Up);
+        let Some(rules) = self.hpa.rules(direction) else {
             let limit = current.saturating_mul(2).max(4);
             let why = format!(
                 "Without spec.behavior, one step may double the count or go to 4, so this one ends \
@@ -119,7 +110,7 @@ impl Constraints<'_> {
             );
             return up.then_some((limit, why));
         };
-        let section = if up { Direction::Up } else { Direction::Down }.section();
+        let section = direction.section();
         let defaults = if up { &DEFAULT_UP[..] } else { &DEFAULT_DOWN };
         let policies = if rules.policies.is_empty() { defaults } else { &rules.policies };
 

@@ -49,7 +49,7 @@ pub struct WorkloadState<'a> {
     pub pods: &'a [Pod],
     pub tolerance: Tolerance,
     pub warm_up: WarmUp,
-    /// Of Kubernetes. If it is not known, the newest behaviour is assumed.
+    /// The version of Kubernetes. If it is not known, the newest behaviour is assumed.
     pub minor_version: Option<u32>,
     pub now: Timestamp,
 }
@@ -314,7 +314,7 @@ impl<'a> Calculation<'a> {
     }
 }
 
-/// By bisection, for a test that holds from some point on.
+/// The first figure for which a test holds, if it holds for all that follow.
 fn first_where(mut low: i128, mut high: i128, holds: impl Fn(i128) -> bool) -> Option<i128> {
     if !holds(high) {
         return None;

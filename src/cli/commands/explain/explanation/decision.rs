@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use super::{MetricReport, Observed};
-use crate::cli::checks::capacity::Doubt;
-use crate::cli::checks::{Code, TargetLookup};
+use crate::cli::checks::Code;
+use crate::cli::checks::capacity::SuspectTarget;
 use crate::cli::commands::explain::arithmetic::constraints::Constraints;
 use crate::cli::objects::hpa::{Direction, Metric};
 use crate::cli::objects::pods::Pod;
@@ -88,7 +88,7 @@ fn has_finding(observed: &Observed, code: Code) -> bool {
 fn standstill(observed: &Observed) -> Option<(Outlook, Option<i32>, String)> {
     let Observed { hpa, autoscaled, .. } = observed;
     let current = observed.replicas();
-    if matches!(autoscaled.target, TargetLookup::Missing | TargetLookup::Unresolvable(_)) {
+    if autoscaled.lacks_target() {
         let step = "It cannot find its target, so it reads no count and scales nothing.";
         return Some((Outlook::TargetNotFound, None, step.to_owned()));
     }
@@ -205,7 +205,7 @@ fn by_metrics(observed: &Observed, reports: &[MetricReport], steps: &mut Vec<Str
         steps.push(format!("It stays at {current}, because {cause}."));
     }
 
-    let doubt = Doubt::about(metric).filter(|_| proposal > current);
+    let doubt = SuspectTarget::about(metric).filter(|_| proposal > current);
     let doubt = doubt.map(|doubt| doubt.cause(&metric.name));
     let doubt = doubt.or_else(|| is_none_ready.then(|| "no pod is ready".to_owned()));
     let (downscale_window, now) = (observed.flags.downscale_window, observed.now);

@@ -83,24 +83,13 @@ pub fn report(
         MetricTarget::Average(amount) => (Notation::Plain, amount.0, "per pod"),
         MetricTarget::Value(amount) => (Notation::Plain, amount.0, "in all"),
     };
-    let (notation, origin) = match &metric.source {
-        MetricSource::Resource { container } => {
-            let notation = if notation == Notation::Plain && metric.name == "memory" {
-                Notation::Bytes
-            } else {
-                notation
-            };
-            (
-                notation,
-                container.as_ref().map_or_else(
-                    || "of the pods".to_owned(),
-                    |name| format!("of container {name}"),
-                ),
-            )
-        }
-        MetricSource::Pods => (notation, "of the pods".to_owned()),
-        MetricSource::Object(object) => (notation, format!("of {} {}", object.kind, object.name)),
-        MetricSource::External => (notation, "from outside the cluster".to_owned()),
+    let is_bytes = notation == Notation::Plain && metric.is_resource("memory");
+    let notation = if is_bytes { Notation::Bytes } else { notation };
+    let origin = match &metric.source {
+        MetricSource::Resource { container: Some(name) } => format!("of container {name}"),
+        MetricSource::Resource { .. } | MetricSource::Pods => "of the pods".to_owned(),
+        MetricSource::Object(object) => format!("of {} {}", object.kind, object.name),
+        MetricSource::External => "from outside the cluster".to_owned(),
     };
     let figure = |amount| Figure { amount, notation };
     let mut report = MetricReport {

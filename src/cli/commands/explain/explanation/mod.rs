@@ -68,7 +68,7 @@ pub struct Explanation {
     pub desired_replicas: Option<i32>,
     #[serde(skip)]
     pub outlook: Outlook,
-    /// The guard's; absent where none is in force, or it could not be asked.
+    /// The guard's mode; absent where none is in force, or it could not be asked.
     pub mode: Option<Mode>,
     /// Why the guard does not cover the workload.
     pub unguarded_because: Option<&'static str>,
@@ -96,7 +96,7 @@ impl Observed<'_> {
         WorkloadState { current, status_replicas, pods, tolerance, warm_up, minor_version, now }
     }
 
-    /// From the target's `/scale`, or else from the target itself.
+    /// The count in the target's `/scale`, or else in the target itself.
     fn replicas(&self) -> Option<i32> {
         let listed = || self.autoscaled.workload()?.replicas;
         self.counts.map(|(replicas, _)| replicas).or_else(listed)
@@ -128,7 +128,7 @@ pub fn explain(observed: Observed) -> Explanation {
         desired_replicas,
         outlook,
         mode: observed.coverage.mode,
-        unguarded_because: observed.coverage.reach.obstacle(),
+        unguarded_because: observed.coverage.guard_state.obstacle(),
         last_write: observed.last_write(),
         assumptions: if is_computed { assumptions(hpa, observed.flags) } else { Vec::new() },
         metrics,

@@ -8,9 +8,9 @@ use kube::Client;
 use kube::core::Selector;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
-use serde_json::Value;
 
 use crate::api;
+use crate::cli::cluster::metrics_api::root;
 use crate::cli::commands::explain::arithmetic::proposal::Reading;
 use crate::cli::objects::Quantity;
 use crate::cli::objects::hpa::{Metric, MetricSource};
@@ -41,33 +41,6 @@ struct MetricValue {
     #[serde(default)]
     described_object: PodMetadata,
     value: Quantity,
-}
-
-/// The root of a metrics API, in the version that the controller reads. The cluster's preference
-/// counts only among those that the controller knows.
-async fn root(client: &Client, group: &str) -> Result<String> {
-    let found: Value =
-        api::get(client, &format!("/apis/{group}")).await.map_err(
-            |error| match api::status_code(&error) {
-                Some(404) => anyhow::anyhow!("no APIService provides {group}"),
-                _ => error,
-            },
-        )?;
-    let known: &[&str] =
-        if group == "custom.metrics.k8s.io" { &["v1beta2", "v1beta1"] } else { &["v1beta1"] };
-    let version = std::iter::once(&found["preferredVersion"])
-        .chain(found["versions"].as_array().into_iter().flatten())
-        .filter_map(|served| served["version"].as_str())
-        .find(|version| known.contains(version))
-        .with_context(|| {
-            let known = known.join(" or ");
-            format!("no APIService provides {group} as {known}, which the HPA controller reads")
-        })?;
-    Ok(format!("/apis/{group}/{version}"))
-}
-
-pub async fn check_api(client: &Client, group: &str) -> Result<()> {
-    api::get::<Value>(client, &root(client, group).await?).await.map(drop)
 }
 
 pub async fn read(

@@ -1,23 +1,19 @@
 //! Reads what the HPA controller reads for one workload, and has it explained.
 
-pub mod metrics;
+mod metrics;
 
 use anyhow::{Context, Result, anyhow};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1 as core;
-use kube::Client;
-use kube::api::ListParams;
 
 use super::arithmetic::proposal::Reading;
 use super::explanation::{self, ControllerFlags, Explanation, Observed};
 use crate::api;
-use crate::cli::checks::{self, Code, Finding, Inventory, ScaledWorkload, Severity, TargetLookup};
+use crate::cli::checks::{self, Code, Finding, Inventory, ScaledWorkload, Severity};
 use crate::cli::cluster::inventory::ClusterReader;
 use crate::cli::cluster::scale::{Scale, Scaler};
-use crate::cli::cluster::{guard, records};
+use crate::cli::cluster::{guard, listing, records, rivals};
 use crate::cli::objects::hpa::Hpa;
 use crate::cli::objects::object_name::ObjectName;
-use crate::cli::objects::pods::Pod;
 use crate::model::Ledger;
 use crate::text::shell_word;
 
@@ -42,16 +38,21 @@ pub async fn explain(
     let hpa = scaling.clone().find(is_meant).or(scaling.clone().find(|hpa| hpa.autoscaler.keda));
     let hpa = hpa.unwrap_or(autoscaled.first());
 
-    let ledger = read_ledger(reader, autoscaled, &mut findings).await;
+    let ledger = records::of_workload(client, &autoscaled.reference()).await;
+    let ledger =
+        ledger.map_err(|error| findings.push(reader.records_gap(&error))).unwrap_or_default();
     findings.extend(findings_on(reader, &inventory, autoscaled, &ledger).await);
-    let scale = match autoscaled.target {
-        TargetLookup::Missing | TargetLookup::Unresolvable(_) => None,
-        // The API server cannot serve the `/scale` of such a workload, which a finding says.
-        _ if autoscaled.lacks_count() => None,
-        _ => read_scale(reader, hpa).await.map_err(|gap| findings.push(*gap)).ok(),
+    // The API server cannot serve the `/scale` of a workload with no count, which a finding says.
+    let scale = if autoscaled.lacks_target() || autoscaled.lacks_count() {
+        None
+    } else {
+        read_scale(reader, hpa).await.map_err(|gap| findings.push(*gap)).ok()
     };
     let selector = scale.as_ref().and_then(|scale| scale.selector.as_deref());
-    let pods = list_pods(client, selector).await;
+    let pods = match selector {
+        Some(selector) => listing::pods(client, client.default_namespace(), selector).await,
+        None => Ok(Vec::new()),
+    };
     let minor_version = client.apiserver_version().await?.minor.trim_end_matches('+').parse().ok();
     let mut readings = Vec::new();
     for metric in hpa.spec.metrics.iter().filter(|_| !hpa.is_scaled_object()) {
@@ -105,12 +106,7 @@ async fn findings_on(
         Code::NoMetricsApi => apis.contains(&finding.object),
         _ => finding.objects().any(|object| objects.contains(object)),
     });
-    findings.extend(
-        crate::cli::commands::doctor::live::holds::rivals(
-            reader, inventory, autoscaled, ledger, now,
-        )
-        .await,
-    );
+    findings.extend(rivals::check(reader, inventory, autoscaled, ledger, now).await);
     // The mode's line says the rest, and only a freeze makes the count depend on the guard.
     let is_frozen = autoscaled.autoscalers.freeze(now).is_some();
     let of_guard = inventory.installation.findings().into_iter();
@@ -118,30 +114,9 @@ async fn findings_on(
     findings
 }
 
-async fn read_ledger(
-    reader: &ClusterReader<'_>,
-    autoscaled: &ScaledWorkload,
-    gaps: &mut Vec<Finding>,
-) -> Ledger {
-    let found = autoscaled.workload().map(|workload| workload.reference.clone());
-    let workload = found.unwrap_or_else(|| autoscaled.first().autoscaler.workload());
-    records::of_workload(reader.client, &workload).await.unwrap_or_else(|error| {
-        gaps.push(reader.minor_gap("replicaaudits", "the guard's records", &error));
-        Ledger::default()
-    })
-}
-
 async fn read_scale(reader: &ClusterReader<'_>, hpa: &Hpa) -> Result<Scale, Box<Finding>> {
     let read = async { Ok(Scaler::find(reader.client, &hpa.autoscaler).await?.read().await?) };
     let kind = hpa.target().kind.to_ascii_lowercase();
     let request = format!("get {} --subresource=scale", shell_word(&kind));
     read.await.map_err(|error| reader.gap_in(&request, &kind, "the target's count", &error).into())
-}
-
-async fn list_pods(client: &Client, selector: Option<&str>) -> Result<Vec<Pod>> {
-    let Some(selector) = selector else {
-        return Ok(Vec::new());
-    };
-    let pods = api::scoped::<core::Pod>(client, Some(client.default_namespace()));
-    api::list_as(&pods, ListParams::default().labels(selector)).await
 }

@@ -8,17 +8,17 @@ use jiff::Timestamp;
 use kube::Client;
 use kube::api::PatchParams;
 
-use super::marks::{self, Marks};
-use super::pods;
+use super::marks::{self, FreezeAnnotations};
 use crate::cli::cluster::autoscaled::{AutoscaledWorkload, StoredAutoscaler};
-use crate::cli::cluster::records;
 use crate::cli::cluster::scale::{Scaler, Written};
+use crate::cli::cluster::{listing, records};
 use crate::cli::commands::freeze::plan::{self, FreezeRequest, PodCount};
+use crate::cli::objects::freezes;
 use crate::model::annotations::Freeze;
 
 /// The guard knows a freeze's end from its loss by this name.
 const FIELD_MANAGER: &str = "hpa-guard-freeze";
-/// For the guard's pods to hear of an annotation, which takes milliseconds.
+/// How long the guard's pods get to hear of an annotation, which takes milliseconds.
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(10);
 const FIRST_PAUSE: Duration = Duration::from_millis(10);
 const LONGEST_PAUSE: Duration = Duration::from_millis(500);
@@ -84,8 +84,8 @@ impl<'a> Job<'a> {
         // Once the annotation is there, the guard may move the count by itself.
         let live = self.count_for_writing().await.with_context(|| failed("is left as it was"))?;
         let now = Timestamp::now();
-        let freeze = request.plan(live, plan::latest_freeze(autoscalers, now), now);
-        let marks = Marks::new(&freeze);
+        let freeze = request.plan(live, freezes::latest_freeze(autoscalers, now), now);
+        let marks = FreezeAnnotations::new(&freeze);
         let counts = |one: &&StoredAutoscaler| {
             autoscalers.configured_by().any(|configured| *configured == *one.autoscaler)
         };
@@ -116,7 +116,7 @@ impl<'a> Job<'a> {
                 ensure!(freeze.holds_at(Timestamp::now()), "it ran out before it took hold");
                 for carrier in &carriers {
                     let current = marks::read_again(self.client, carrier).await?;
-                    ensure!(Marks::on(&current) == marks, OVERTAKEN);
+                    ensure!(FreezeAnnotations::on(&current) == marks, OVERTAKEN);
                 }
                 Ok(false)
             })
@@ -141,7 +141,7 @@ impl<'a> Job<'a> {
     /// has the counts from and to which the guard may have scaled it meanwhile.
     async fn take_back(
         &self,
-        marks: &Marks,
+        marks: &FreezeAnnotations,
         carriers: &[StoredAutoscaler],
         moved: Option<(i32, i32)>,
     ) -> Result<String> {
@@ -149,10 +149,10 @@ impl<'a> Job<'a> {
         for carrier in carriers {
             let undone = async {
                 let current = marks::read_again(self.client, carrier).await?;
-                if Marks::on(&current) != *marks {
-                    return Ok(Marks::on(&current) == Marks::on(carrier));
+                if FreezeAnnotations::on(&current) != *marks {
+                    return Ok(FreezeAnnotations::on(&current) == FreezeAnnotations::on(carrier));
                 }
-                Marks::on(carrier).replace(self.client, &current, &self.params).await
+                FreezeAnnotations::on(carrier).replace(self.client, &current, &self.params).await
             };
             is_overtaken |= !undone.await.context("may still carry the freeze's annotations")?;
         }
@@ -175,7 +175,7 @@ impl<'a> Job<'a> {
         let AutoscaledWorkload { workload, autoscalers, stored, .. } = self.chosen;
         let (name, range) = (&self.name, autoscalers.range());
         let minimum = range.min.max(1);
-        let at_zero = plan::latest_freeze(autoscalers, Timestamp::now())
+        let at_zero = freezes::latest_freeze(autoscalers, Timestamp::now())
             .filter(|freeze| freeze.replicas == 0);
         let unmarked = async {
             // The count to return to is lost with the annotations, so it must be usable.
@@ -186,8 +186,11 @@ impl<'a> Job<'a> {
                 }
                 None => None,
             };
-            for one in stored.iter().filter(|one| !Marks::on(one).is_empty()) {
-                ensure!(Marks::default().replace(self.client, one, &self.params).await?, OVERTAKEN);
+            for one in stored.iter().filter(|one| !FreezeAnnotations::on(one).is_empty()) {
+                ensure!(
+                    FreezeAnnotations::default().replace(self.client, one, &self.params).await?,
+                    OVERTAKEN
+                );
             }
             Ok(before)
         };
@@ -197,7 +200,7 @@ impl<'a> Job<'a> {
             .with_context(|| format!("{name} is not frozen now, but its count cannot be read"))?
             .replicas;
         let wakes_itself = autoscalers.holds_zero();
-        if !stored.iter().any(|one| Marks::on(one).speak_of_a_freeze()) {
+        if !stored.iter().any(|one| FreezeAnnotations::on(one).speak_of_a_freeze()) {
             let is_stopped = replicas == 0 && !wakes_itself;
             return Ok(Unfrozen::WasNotFrozen { needs_start: is_stopped.then_some(minimum) });
         }
@@ -228,8 +231,15 @@ impl<'a> Job<'a> {
         Ok(Unfrozen::Woken(start))
     }
 
+    /// A workload's status leaves out the pods that are still shutting down, so this lists them.
     pub async fn count_pods(&self) -> Result<PodCount> {
-        pods::count(self.client, &self.chosen.workload, &self.scaler).await
+        let (workload, scale) = (&self.chosen.workload, self.scaler.read().await?);
+        let Some(selector) = scale.selector else {
+            let reported = scale.status_replicas.try_into()?;
+            return Ok(PodCount { replicas: scale.replicas, ready: reported, others: 0 });
+        };
+        let pods = listing::pods(self.client, &workload.namespace, &selector).await?;
+        Ok(PodCount::of(workload, scale.replicas, &pods))
     }
 
     async fn count_before(&self, freeze: &Freeze) -> Option<i32> {
@@ -240,7 +250,8 @@ impl<'a> Job<'a> {
         if let Some(count) = plan::count_before_freeze(&ledger.unwrap_or_default().history) {
             return Some(count);
         }
-        let oldest = self.chosen.stored.first().filter(|oldest| !Marks::on(oldest).has_id())?;
+        let oldest =
+            self.chosen.stored.first().filter(|oldest| !FreezeAnnotations::on(oldest).has_id())?;
         let hpa = marks::fetch(self.client, &oldest.autoscaler).await.ok()?;
         // That it ran is all that this tells, so it starts from its minimum.
         plan::was_active_when_written(&hpa, FIELD_MANAGER).then_some(1)

@@ -25,9 +25,9 @@ const TRIES: usize = 10;
 
 /// The annotations that make up a freeze. By default there are none.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Marks(Annotations);
+pub struct FreezeAnnotations(Annotations);
 
-impl Marks {
+impl FreezeAnnotations {
     pub fn new(freeze: &Freeze) -> Self {
         let count = if freeze.is_floor { FLOOR_REPLICAS } else { FROZEN_REPLICAS };
         let values = [
@@ -51,7 +51,7 @@ impl Marks {
         self.0.is_empty()
     }
 
-    /// As opposed to what is left when someone removes a freeze by hand.
+    /// Whether there is more than what is left when someone removes a freeze by hand.
     pub fn speak_of_a_freeze(&self) -> bool {
         [FROZEN_REPLICAS, FLOOR_REPLICAS, FROZEN_UNTIL].iter().any(|key| self.0.contains_key(*key))
     }
@@ -103,7 +103,7 @@ pub async fn read_again(client: &Client, stored: &StoredAutoscaler) -> Result<St
     StoredAutoscaler::read(stored.autoscaler.kind, &object)
 }
 
-/// By a list, so that it takes no further right.
+/// Reads an autoscaler by a list, so that it takes no further right.
 pub async fn fetch<T: DeserializeOwned>(client: &Client, autoscaler: &Autoscaler) -> Result<T> {
     let api = autoscalers::api(client, autoscaler.kind, Some(&autoscaler.namespace));
     let params = ListParams::default().fields(&format!("metadata.name={}", autoscaler.name));

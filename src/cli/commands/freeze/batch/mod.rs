@@ -2,7 +2,6 @@
 
 mod job;
 mod marks;
-mod pods;
 mod skipped;
 
 use std::collections::HashSet;
@@ -15,13 +14,12 @@ use kube::{Api, Client};
 
 use self::job::Job;
 pub use self::job::{Frozen, Unfrozen};
-use super::plan::{FreezeRequest, PodCount};
+use super::plan::{self, FreezeRequest, PodCount};
 use crate::cli::cluster::autoscaled::{Autoscaled, AutoscaledWorkload};
-use crate::cli::cluster::autoscalers::Progress;
 use crate::cli::cluster::guard;
-use crate::cli::coverage::Installation;
+use crate::cli::cluster::listing::Progress;
 use crate::cli::objects::object_name::ObjectName;
-use crate::model::{AutoscalerKind, WorkloadRef};
+use crate::model::WorkloadRef;
 
 /// Each takes a connection of its own.
 const WORKLOADS_AT_ONCE: usize = 32;
@@ -111,7 +109,7 @@ impl Batch {
         review.ok()?.status?.user_info?.username
     }
 
-    /// In the order given.
+    /// Counts each workload's pods, in the order given.
     pub async fn count_pods<'a>(
         &self,
         workloads: impl Iterator<Item = &'a AutoscaledWorkload>,
@@ -127,7 +125,11 @@ impl Batch {
     ) -> impl Stream<Item = (&AutoscaledWorkload, Result<Frozen>)> {
         let installation = guard::installation(&self.client, self.chosen.autoscalers()).await;
         let jobs = self.chosen.workloads.iter().map(move |chosen| {
-            let obstacle = self.obstacle(&installation, chosen, request.is_floor);
+            let obstacle = plan::obstacle(
+                &installation,
+                &chosen.autoscalers,
+                self.chosen.misses_scaled_objects,
+            );
             async move {
                 let frozen = async {
                     let name = self.name(&chosen.workload);
@@ -149,7 +151,7 @@ impl Batch {
         let may_miss_a_freeze = self.chosen.misses_scaled_objects && {
             let installation = guard::installation(&self.client, self.chosen.autoscalers()).await;
             let mut workloads = self.chosen.workloads.iter();
-            workloads.any(|one| reads_scaled_objects(&installation, one))
+            workloads.any(|one| installation.reads_scaled_objects(&one.workload.namespace))
         };
         let jobs = self.chosen.workloads.iter().map(move |chosen| async move {
             let unfrozen = async {
@@ -165,37 +167,10 @@ impl Batch {
         stream::iter(jobs).buffer_unordered(WORKLOADS_AT_ONCE)
     }
 
-    /// Why a freeze of the workload would not hold, or not last.
-    fn obstacle(
-        &self,
-        installation: &Installation,
-        chosen: &AutoscaledWorkload,
-        is_floor: bool,
-    ) -> Option<String> {
-        let autoscalers = &chosen.autoscalers;
-        let is_unlisted = autoscalers.is_kedas() && self.chosen.misses_scaled_objects;
-        let is_listed =
-            autoscalers.all().iter().any(|one| one.kind == AutoscalerKind::ScaledObject);
-        let obstacle = if (is_listed || is_unlisted) && !reads_scaled_objects(installation, chosen)
-        {
-            "this guard does not read ScaledObjects, and KEDA wipes a freeze from its HPA; upgrade \
-             the guard, set watch.scaledObjects, or use autoscaling.keda.sh/paused-replicas"
-        } else if is_unlisted {
-            "it has to go on KEDA's ScaledObject, and ScaledObjects cannot be listed"
-        } else {
-            return installation.coverage(autoscalers).obstacle_to(is_floor);
-        };
-        Some(obstacle.to_owned())
-    }
-
     fn job<'a>(&'a self, chosen: &'a AutoscaledWorkload) -> Result<Job<'a>> {
         let dry_runs = DRY_RUNS_AT_ONCE.div_ceil(self.chosen.workloads.len());
         let name = self.name(&chosen.workload);
         Job::new(&self.client, chosen, name.clone(), self.is_dry_run, dry_runs)
             .with_context(|| format!("{name} is left as it was"))
     }
-}
-
-fn reads_scaled_objects(installation: &Installation, chosen: &AutoscaledWorkload) -> bool {
-    installation.status(&chosen.workload.namespace).is_none_or(|status| status.reads_scaled_objects)
 }

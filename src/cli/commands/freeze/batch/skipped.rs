@@ -6,17 +6,12 @@ use anyhow::{Context, Result};
 use k8s_openapi::api::apps::v1::{Deployment, StatefulSet};
 use kube::Client;
 use kube::api::{ApiResource, ListParams};
-use serde::Deserialize;
 
 use crate::api;
 use crate::cli::cluster::autoscaled::Autoscaled;
+use crate::cli::cluster::listing;
 use crate::cli::objects::pods::PodMetadata;
 use crate::model::WorkloadRef;
-
-#[derive(Deserialize)]
-struct Listed {
-    metadata: PodMetadata,
-}
 
 /// Looks at Deployments, StatefulSets, and every other kind that is autoscaled here.
 pub async fn find(
@@ -31,15 +26,14 @@ pub async fn find(
     let taken: HashSet<_> = autoscaled.workloads.iter().map(|one| &one.workload).collect();
     let mut skipped = Vec::new();
     for resource in resources {
-        let listed: Vec<Listed> =
-            api::list_as(&api::dynamic(client, resource, namespace), params.clone())
-                .await
-                .with_context(|| format!("cannot tell which {} are skipped", resource.plural))?;
+        let listed = listing::metadata(&api::dynamic(client, resource, namespace), params.clone())
+            .await
+            .with_context(|| format!("cannot tell which {} are skipped", resource.plural))?;
         let is_a_revision = |metadata: &PodMetadata| {
             matches!(resource.kind.as_str(), "ReplicaSet" | "ReplicationController")
                 && metadata.owner_references.iter().any(|owner| owner.controller)
         };
-        let workloads = listed.iter().map(|one| &one.metadata).filter(|one| !is_a_revision(one));
+        let workloads = listed.iter().filter(|one| !is_a_revision(one));
         let workloads = workloads.map(|one| {
             WorkloadRef::new(&one.namespace, &resource.group, &resource.kind, &one.name)
         });

@@ -6,11 +6,12 @@ use anyhow::Result;
 use jiff::Timestamp;
 
 use crate::cli::commands::status::Options;
-use crate::cli::coverage::Reach;
+use crate::cli::coverage::GuardState;
 use crate::cli::coverage::status::exemptions::Exemption;
 use crate::cli::coverage::status::{FreezeStatus, WorkloadStatus};
-use crate::cli::terminal::output::{self, Format, Page, RowFormat};
-use crate::cli::terminal::table::{self, Cell, Column, Table};
+use crate::cli::terminal::output::{self, Format};
+use crate::cli::terminal::rows::{RowFormat, Rows};
+use crate::cli::terminal::table::{self, Cell, Column};
 use crate::cli::writers::risk::{Risk, State};
 use crate::model::Mode;
 use crate::model::annotations::{PREFIX, TRUSTED_USERS};
@@ -36,54 +37,40 @@ const CSV_HEADER: &str = "namespace,workload,replicas,range,mode,guarded,atRisk,
 const TERMINAL_COLUMNS: usize = 10;
 
 pub struct Printer {
-    format: RowFormat,
-    page: Page,
-    table: Table,
+    rows: Rows,
     columns: std::ops::Range<usize>,
-    /// Until it is printed.
-    csv_header: Option<Vec<String>>,
 }
 
 impl Printer {
     pub fn new(options: &Options) -> Self {
-        let page = options.output.shared().map_or_else(Page::new, Format::page);
-        let end = if page.width().is_some() { TERMINAL_COLUMNS } else { COLUMNS.len() };
+        let is_terminal = options.output.page().width().is_some();
+        let end = if is_terminal { TERMINAL_COLUMNS } else { COLUMNS.len() };
         let columns = usize::from(!options.all_namespaces)..end;
-        let table = Table::new(&COLUMNS[columns.clone()], options.table);
-        let csv_header = output::csv_header(CSV_HEADER, options.table);
-        Self { format: options.output, page, table, columns, csv_header }
+        let rows = Rows::new(options.output, options.table, &COLUMNS[columns.clone()], CSV_HEADER);
+        Self { rows, columns }
     }
 
     pub fn all(&mut self, rows: &[WorkloadStatus]) -> Result<()> {
         let now = Timestamp::now();
-        let Some(format) = self.format.shared() else {
-            let rows = rows.iter().map(|row| Cell::whole_row(cells(row, now)));
-            return output::csv(self.csv_header.take().into_iter().chain(rows));
-        };
-        format.print(&rows, |_| {
-            let shown = |row| cells(row, now).drain(self.columns.clone()).collect();
-            self.table.print(&mut self.page, rows.iter().map(shown))?;
-            if self.columns.end == TERMINAL_COLUMNS {
-                for line in lines_below(rows, self.columns.start == 0) {
-                    self.page.line(line)?;
-                }
+        let shown = |row: &_| cells(row, now).drain(self.columns.clone()).collect();
+        self.rows.print(rows, shown, |row| Cell::whole_row(cells(row, now)))?;
+        if self.rows.format.is_table() && self.columns.end == TERMINAL_COLUMNS {
+            for line in lines_below(rows, self.columns.start == 0) {
+                self.rows.page.line(line)?;
             }
-            Ok(())
-        })
+        }
+        Ok(())
     }
 
     /// As in kubectl, JSON and YAML come as one document for each change.
     pub fn updates(&mut self, rows: &[WorkloadStatus]) -> Result<()> {
-        let Some(format @ (Format::Json | Format::Yaml)) = self.format.shared() else {
-            return self.all(rows);
-        };
-        for row in rows {
-            if format == Format::Yaml {
-                self.page.line("---")?;
-            }
-            format.print(row, |_| Ok(()))?;
+        match self.rows.format {
+            RowFormat::Json => rows.iter().try_for_each(|row| Format::Json.print(row, |_| Ok(()))),
+            RowFormat::Yaml => rows
+                .iter()
+                .try_for_each(|row| self.rows.page.write(&format!("---\n{}", output::yaml(row)?))),
+            _ => self.all(rows),
         }
-        Ok(())
     }
 }
 
@@ -119,18 +106,18 @@ fn cells(row: &WorkloadStatus, now: Timestamp) -> Vec<Cell> {
 
 /// Whether the count is kept, and if not, why.
 fn guarded(row: &WorkloadStatus) -> &'static str {
-    match (row.reach, row.mode) {
-        (Reach::NotInstalled, _) => "no",
-        (Reach::NamespaceSkipped, _) => "no (skipped)",
-        (Reach::KindNotGuarded, _) => "no (kind)",
-        (Reach::NotAnswering, _) => "no (down)",
-        (Reach::Stale, _) => "no (stale)",
-        (Reach::NoHpa, _) => "no (no HPA)",
+    match (row.guard_state, row.mode) {
+        (GuardState::NotInstalled, _) => "no",
+        (GuardState::NamespaceSkipped, _) => "no (skipped)",
+        (GuardState::KindNotGuarded, _) => "no (kind)",
+        (GuardState::NotAnswering, _) => "no (down)",
+        (GuardState::Stale, _) => "no (stale)",
+        (GuardState::NoHpa, _) => "no (no HPA)",
         (_, Some(Mode::Audit)) => "no (audit)",
         (_, Some(Mode::Off)) => "no (off)",
-        (Reach::Unknown, _) | (_, None) => "unknown",
+        (GuardState::Unknown, _) | (_, None) => "unknown",
         _ if row.exemptions.iter().any(|one| one.setting == TRUSTED_USERS) => "partly",
-        (Reach::Covered, Some(Mode::Enforce)) => "yes",
+        (GuardState::Covered, Some(Mode::Enforce)) => "yes",
     }
 }
 
@@ -184,6 +171,7 @@ fn freeze_line(row: &WorkloadStatus, with_namespace: bool) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::cli::terminal::table::Table;
     use crate::cli::writers::risk::{Evidence, Standings};
 
     fn rows() -> [WorkloadStatus; 2] {
@@ -198,7 +186,7 @@ mod tests {
             max: 10,
             is_paused: false,
             mode: Some(Mode::Enforce),
-            reach: Reach::Covered,
+            guard_state: GuardState::Covered,
             enforced: Some(true),
             exemptions: vec![Exemption {
                 setting: TRUSTED_USERS,
@@ -233,7 +221,7 @@ mod tests {
             replicas: Some(120),
             max: 500,
             mode: None,
-            reach: Reach::NamespaceSkipped,
+            guard_state: GuardState::NamespaceSkipped,
             exemptions: Vec::new(),
             state: State::StillAsks,
             writers: Standings {

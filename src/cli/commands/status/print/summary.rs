@@ -6,19 +6,14 @@ use jiff::Timestamp;
 use crate::cli::commands::status::Options;
 use crate::cli::commands::status::groups::{GroupSummary, summarize};
 use crate::cli::coverage::status::WorkloadStatus;
-use crate::cli::terminal::output;
-use crate::cli::terminal::table::{Cell, Column, Table};
+use crate::cli::terminal::rows::Rows;
+use crate::cli::terminal::table::{Cell, Column};
 
 const CSV_HEADER: &str = "autoscaled,enforced,stillAsking,fixed,notKnown,frozen,latestHold";
 
 pub fn print(workloads: &[WorkloadStatus], options: &Options) -> Result<()> {
     let (groups, now) = (summarize(workloads, options.by.as_deref()), Timestamp::now());
-    let rows = groups.iter().map(|group| cells(group, now));
-    let Some(format) = options.output.shared() else {
-        let names = format!("{},{CSV_HEADER}", options.by.as_deref().unwrap_or("namespace"));
-        let header = output::csv_header(&names, options.table);
-        return output::csv(header.into_iter().chain(rows.map(Cell::whole_row)));
-    };
+    let header = format!("{},{CSV_HEADER}", options.by.as_deref().unwrap_or("namespace"));
     let columns = [
         Column::name(if options.by.is_some() { "VALUE" } else { "NAMESPACE" }),
         Column::new("AUTOSCALED"),
@@ -29,7 +24,8 @@ pub fn print(workloads: &[WorkloadStatus], options: &Options) -> Result<()> {
         Column::new("FROZEN"),
         Column::new("LATEST HOLD").or("LAST HOLD"),
     ];
-    format.print(&groups, |page| Table::new(&columns, options.table).print(page, rows))
+    let mut rows = Rows::new(options.output, options.table, &columns, &header);
+    rows.print(&groups, |one| cells(one, now), |one| Cell::whole_row(cells(one, now)))
 }
 
 fn cells(one: &GroupSummary, now: Timestamp) -> Vec<Cell> {

@@ -13,7 +13,7 @@ use crate::cli::objects::hpa::validation::{self, Violation};
 use crate::model::document::Document;
 use crate::text;
 
-/// Nothing if it is only a patch, or names no target; a finding then says so.
+/// Returns `None` if it is only a patch, or names no target; a finding then says so.
 pub fn read(document: &Document, report: &mut Report) -> Result<Option<Hpa>> {
     let mut object = document.object()?;
     let unknown = variables::resolve(&mut object, document.parameters.as_deref());

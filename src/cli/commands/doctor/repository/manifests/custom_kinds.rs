@@ -63,7 +63,7 @@ impl CustomKinds {
         Self(kinds)
     }
 
-    /// Nothing, if the kind is defined here with no scale subresource.
+    /// Returns `None` if the kind is defined here with no scale subresource.
     pub fn scale_paths(&self, object: &Document) -> Option<ScalePaths> {
         let Some(paths) = self.0.get(&(object.group().to_owned(), object.kind().to_owned())) else {
             return Some(ScalePaths::default());

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use super::variables::{is_variable, substitute};
-use super::{DeployUnit, Reach, is_autoscaler, is_release};
+use super::{DeployUnit, UnitKind, is_autoscaler, is_release};
 use crate::model::document::Document;
 use crate::model::{Kind, Name, ObjectRef, may_be_custom};
 
@@ -37,7 +37,7 @@ pub struct Definitions<'a> {
     anywhere: HashMap<(Name, Name), usize>,
     /// For each unit, an object that has a controller deploy more.
     releases: Vec<Option<&'a Document>>,
-    /// Of an object that names none; if absent, such an object fits any.
+    /// The namespace of an object that names none; if absent, such an object fits any.
     default_namespace: Option<&'a str>,
 }
 
@@ -61,11 +61,13 @@ fn position(document: &Document) -> (&Path, Option<u64>) {
 impl<'a> Definitions<'a> {
     pub fn new(units: &'a [DeployUnit], default_namespace: Option<&'a str>) -> Self {
         let (mut by_name, mut anywhere) = (HashMap::<_, Vec<_>>::new(), HashMap::new());
-        for (unit, DeployUnit { documents, reach, parent, .. }) in units.iter().enumerate() {
-            let areas: Vec<Area> = match reach {
-                Reach::PlainFiles => vec![None],
-                Reach::ByItself => vec![Some(unit)],
-                Reach::Described => {
+        for (unit, DeployUnit { documents, kind: unit_kind, parent, .. }) in
+            units.iter().enumerate()
+        {
+            let areas: Vec<Area> = match unit_kind {
+                UnitKind::PlainFiles => vec![None],
+                UnitKind::ByItself => vec![Some(unit)],
+                UnitKind::Described => {
                     [None, Some(unit)].into_iter().chain(parent.map(Some)).collect()
                 }
             };
@@ -95,10 +97,10 @@ impl<'a> Definitions<'a> {
 
     /// Those of that kind and name, in any API group, that are equally near.
     pub fn nearest(&self, from: Definition, target: &ObjectRef) -> Vec<Definition<'a>> {
-        let reach = self.units[from.unit].reach;
-        let area = (reach != Reach::PlainFiles).then_some(from.unit);
+        let kind = self.units[from.unit].kind;
+        let area = (kind != UnitKind::PlainFiles).then_some(from.unit);
         let own = self.nearest_in(area, from, target);
-        if own.is_empty() && reach == Reach::Described && self.release_in(from.unit).is_none() {
+        if own.is_empty() && kind == UnitKind::Described && self.release_in(from.unit).is_none() {
             // Of several, each may be for a cluster of its own.
             let others = self.nearest_in(None, from, target);
             return if others.len() == 1 { others } else { own };
@@ -156,7 +158,7 @@ impl<'a> Definitions<'a> {
     pub fn elsewhere(&self, from: Definition, target: &ObjectRef) -> Option<&'a str> {
         let unit = *self.anywhere.get(&(target.kind.to_ascii_lowercase(), target.name.clone()))?;
         let is_out_of_reach =
-            [unit, from.unit].iter().any(|&one| self.units[one].reach != Reach::PlainFiles);
+            [unit, from.unit].iter().any(|&one| self.units[one].kind != UnitKind::PlainFiles);
         (unit != from.unit && is_out_of_reach).then_some(&self.units[unit].name)
     }
 }

@@ -9,9 +9,8 @@ use serde_json::Value;
 use super::custom_kinds::CustomKinds;
 use super::definitions::{Definition, Definitions, filled};
 use super::variables::{self, is_variable};
-use super::{DeployUnit, Unread, autoscaler, is_autoscaler, is_workload};
-use crate::cli::checks::ScaledWorkload;
-use crate::cli::checks::{Inventory, TargetLookup};
+use super::{DeployUnit, UnreadInputs, autoscaler, is_autoscaler, is_workload};
+use crate::cli::checks::{Inventory, ScaledWorkload, TargetLookup};
 use crate::cli::commands::doctor::report::{Report, Tally};
 use crate::cli::objects::hpa::Hpa;
 use crate::cli::objects::workload::Workload;
@@ -37,7 +36,7 @@ pub struct UnitReader<'a> {
     pub unit: &'a DeployUnit,
     pub definitions: &'a Definitions<'a>,
     pub kinds: &'a CustomKinds,
-    pub unread: &'a Unread,
+    pub unread: &'a UnreadInputs,
     pub namespace: Option<&'a str>,
 }
 
@@ -54,10 +53,6 @@ fn unknown_kind(workload: &Document, hpa: &Hpa) -> anyhow::Error {
         hpa.title(),
         target.kind
     )
-}
-
-fn identity(document: &Document) -> *const Document {
-    std::ptr::from_ref(document)
 }
 
 impl<'a> UnitReader<'a> {
@@ -124,7 +119,7 @@ impl<'a> UnitReader<'a> {
             }
             for target in targets {
                 let place = *places
-                    .entry((identity(target.document), namespace.clone()))
+                    .entry((&target.document.origin, namespace.clone()))
                     .or_insert_with(|| {
                         paired.push((target, namespace.clone(), Vec::new()));
                         paired.len() - 1
@@ -153,7 +148,7 @@ impl<'a> UnitReader<'a> {
             .autoscaled
             .extend(unpaired.map(|(lookup, hpas)| ScaledWorkload::new(lookup, hpas)));
 
-        let others = self.unit.documents.iter().filter(|one| !targeted.contains(&identity(one)));
+        let others = self.unit.documents.iter().filter(|one| !targeted.contains(&one.origin));
         for document in others.filter(|one| is_workload(one)) {
             let namespace = namespace_of(&filled(&document.namespace, document), "");
             // It is no target, so all that could be missed is a label.

@@ -20,7 +20,7 @@ use self::definitions::Definitions;
 use self::inventory::UnitReader;
 use crate::cli::checks::{self, DefaultedRequests, MAX_FINDINGS};
 use crate::cli::commands::doctor::report::Report;
-use crate::model::document::Document;
+use crate::model::document::{Document, Origin};
 
 /// The kinds whose pods another workload's selector may take in.
 pub const WORKLOAD_KINDS: [&str; 10] = [
@@ -41,7 +41,7 @@ pub const WORKLOAD_KINDS: [&str; 10] = [
 pub struct DeployUnit {
     pub name: String,
     pub documents: Vec<Document>,
-    pub reach: Reach,
+    pub kind: UnitKind,
     /// The place of the unit that holds this one's description, and may hold its autoscaler.
     pub parent: Option<usize>,
     /// A part of it that could not be rendered.
@@ -52,7 +52,7 @@ pub struct DeployUnit {
 
 /// Where a unit's autoscalers may have their targets.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Reach {
+pub enum UnitKind {
     /// In another folder, or in a described unit.
     #[default]
     PlainFiles,
@@ -63,7 +63,7 @@ pub enum Reach {
 }
 
 /// For each name that an input mentions, the input. It could not be read or rendered.
-pub type Unread = HashMap<String, String>;
+pub type UnreadInputs = HashMap<String, String>;
 
 pub fn is_autoscaler(document: &Document) -> bool {
     document.is_hpa() || document.is_scaled_object()
@@ -94,7 +94,7 @@ fn defaulted_requests<'a>(units: impl Iterator<Item = &'a DeployUnit>) -> Arc<De
 /// An object with no namespace goes to `namespace`; without one, it fits any.
 pub fn check(
     units: &[DeployUnit],
-    unread: &Unread,
+    unread: &UnreadInputs,
     namespace: Option<&str>,
     now: Timestamp,
     report: &mut Report,
@@ -119,7 +119,9 @@ pub fn check(
             lenders.lead_to_template(source);
         }
         let mut seen = HashSet::new();
-        found.retain(|one| seen.insert((one.source.clone(), one.message.clone())));
+        found.retain(|one| {
+            seen.insert((one.source.as_ref().map(Origin::as_written), one.message.clone()))
+        });
         for finding in &mut found {
             finding.unit = Some(unit.name.clone());
         }

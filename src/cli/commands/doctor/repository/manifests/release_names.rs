@@ -5,10 +5,10 @@ use std::collections::HashSet;
 use super::{is_autoscaler, is_workload};
 use crate::model::document::Document;
 
-/// Of the autoscalers without a target. One name nearly always supplies them all.
+/// How many autoscalers without a target are looked at. One name nearly always supplies them all.
 const MAX_EXAMINED: usize = 4;
 
-/// By Helm's rule, which also keeps it from being taken for a flag.
+/// Goes by Helm's rule, which also keeps a name from being taken for a flag.
 pub fn is_release_name(name: &str) -> bool {
     let is_label = |label: &str| {
         !label.is_empty()

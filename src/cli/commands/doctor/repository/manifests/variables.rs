@@ -26,7 +26,7 @@ const AMOUNTS: [&str; 4] = ["averageValue", "targetAverageValue", "targetValue",
 /// Longer text is no name or figure, and could only grow.
 const MAX_BYTES: usize = 253;
 
-/// Also in the forms of `envsubst`, Make, Go and Jinja templates, and pipelines' tokens.
+/// Knows the forms of Flux, `envsubst`, Make, Go and Jinja templates, and pipelines' tokens.
 pub fn is_variable(text: &str) -> bool {
     ["$", "{{", "#{", "%{", "(("].iter().any(|mark| text.contains(mark))
         || [("<", ">"), ("__", "__"), ("%", "%"), ("@", "@")]
@@ -67,7 +67,7 @@ pub fn resolve(
     resolver.unknown
 }
 
-/// The same for a workload's count, whatever its field is called. Returns it if it is unknown.
+/// Fills in a workload's count, whatever its field is called. Returns a variable that is unknown.
 pub fn resolve_count(
     count: Option<&mut Value>,
     parameters: Option<&HashMap<String, String>>,

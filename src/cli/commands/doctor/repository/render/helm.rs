@@ -24,7 +24,7 @@ const FLAGS: [&str; 5] = [
     "--api-versions=keda.sh/v1alpha1",
     "--api-versions=keda.sh/v1alpha1/ScaledObject",
 ];
-/// Of other versions, and of other names. Each is one more run of Helm.
+/// How many other versions, and other names, are tried. Each is one more run of Helm.
 const MAX_TRIES: usize = 6;
 /// Helm's words for a dependency that has not been built.
 pub const LACKS_DEPENDENCY: &str = "missing in charts/ directory";
@@ -35,26 +35,18 @@ fn confine(chart: &Path, boundary: &Boundary, copy: &Path) -> Result<PathBuf> {
     let (mut files, mut holds_git) = (Vec::new(), false);
     let mut entries = WalkDir::new(chart).follow_links(true).sort_by_file_name().into_iter();
     while let Some(entry) = entries.next() {
-        let Ok(entry) = entry.as_ref() else {
-            // Helm says what is wrong with a link that stays inside and leads nowhere.
-            entry
-                .err()
-                .as_ref()
-                .and_then(|it| it.path())
-                .map_or(Ok(()), |it| boundary.check(it))?;
-            continue;
-        };
-        if entry.file_name() == GIT_FOLDER {
-            holds_git |= entry.path_is_symlink() || entry.file_type().is_dir();
-            if entry.file_type().is_dir() {
-                entries.skip_current_dir();
-            }
-            continue;
+        // Helm says what is wrong with a link that stays inside and leads nowhere.
+        let path = entry.as_ref().map_or_else(walkdir::Error::path, |entry| Some(entry.path()));
+        let is_git = path.is_some_and(|path| path.ends_with(GIT_FOLDER));
+        path.filter(|path| !is_git && path.is_symlink())
+            .map(|it| boundary.check(it))
+            .transpose()?;
+        let Ok(entry) = entry else { continue };
+        holds_git |= is_git && (entry.path_is_symlink() || entry.file_type().is_dir());
+        if is_git && entry.file_type().is_dir() {
+            entries.skip_current_dir();
         }
-        if entry.path_is_symlink() {
-            boundary.check(entry.path())?;
-        }
-        files.extend(entry.file_type().is_file().then(|| entry.path().to_owned()));
+        files.extend((!is_git && entry.file_type().is_file()).then(|| entry.into_path()));
     }
     if !holds_git {
         // An absolute path is never taken for a flag, an address, or a chart in a repository.
@@ -70,7 +62,6 @@ fn confine(chart: &Path, boundary: &Boundary, copy: &Path) -> Result<PathBuf> {
 
 pub async fn render(
     sandbox: &Sandbox,
-    boundary: &Boundary,
     unit: &Renderable,
     release: &Release,
     namespace: Option<&str>,
@@ -78,12 +69,12 @@ pub async fn render(
     let given = Some(&*release.namespace).filter(|own| !own.is_empty()).or(namespace);
     let namespace = given.unwrap_or("default");
     let copy = sandbox.scratch()?;
-    let folder = confine(unit.folder(), boundary, copy.path())?;
+    let folder = confine(unit.folder(), &sandbox.boundary, copy.path())?;
     let render = async |name: &str, namespace: &str| {
         let output = template(sandbox, &folder, release, name, namespace).await;
         if output.as_ref().is_err_and(|error| error.to_string().contains(LACKS_DEPENDENCY)) {
             // Otherwise the advice would be to have Helm copy it in.
-            charts_beside(unit.folder()).iter().try_for_each(|chart| boundary.check(chart))?;
+            charts_beside(unit.folder()).iter().try_for_each(|it| sandbox.boundary.check(it))?;
         }
         let mut output = output?;
         if !release.patches.is_empty() {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use serde_json::{Map, Value, json};
 
 use super::kustomize_paths;
-use crate::cli::commands::doctor::repository::boundary::{Boundary, Outside};
+use crate::cli::commands::doctor::repository::boundary::Outside;
 use crate::cli::commands::doctor::repository::sandbox::Sandbox;
 
 const COMMANDS: [[&str; 2]; 2] = [["kustomize", "build"], ["kubectl", "kustomize"]];
@@ -30,11 +30,11 @@ const PATH_FIELDS: [&str; 13] = [
 
 pub async fn build(
     sandbox: &Sandbox,
-    boundary: &Boundary,
     folder: &Path,
     edited: Option<&Map<String, Value>>,
     loads_from_anywhere: bool,
 ) -> Result<Vec<u8>> {
+    let boundary = &sandbox.boundary;
     let Some(edited) = edited else {
         kustomize_paths::check(boundary, folder, loads_from_anywhere)?;
         return run(sandbox, folder, loads_from_anywhere).await;

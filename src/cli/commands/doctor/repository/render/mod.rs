@@ -9,7 +9,6 @@ use std::ffi::OsString;
 use anyhow::{Result, bail};
 
 pub use self::helm::LACKS_DEPENDENCY;
-use super::boundary::Boundary;
 use super::layout::{Recipe, Renderable};
 use super::sandbox::Sandbox;
 use crate::cli::files::TextFile;
@@ -49,16 +48,14 @@ impl NeedsRemote {
 
 pub async fn render(
     sandbox: &Sandbox,
-    boundary: &Boundary,
     unit: &Renderable,
     namespace: Option<&str>,
 ) -> Result<Rendered> {
     match &unit.recipe {
-        Recipe::Chart(release) => helm::render(sandbox, boundary, unit, release, namespace).await,
+        Recipe::Chart(release) => helm::render(sandbox, unit, release, namespace).await,
         Recipe::Kustomization { edited, loads_from_anywhere } => {
             let (folder, edited) = (unit.folder(), edited.as_ref());
-            let built = kustomize::build(sandbox, boundary, folder, edited, *loads_from_anywhere);
-            read(unit, &built.await?)
+            read(unit, &kustomize::build(sandbox, folder, edited, *loads_from_anywhere).await?)
         }
         Recipe::Component => bail!("it is a Component, and nothing includes it"),
     }

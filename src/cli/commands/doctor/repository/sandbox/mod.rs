@@ -19,6 +19,7 @@ use tempfile::TempDir;
 use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::process::{Child, Command};
 
+use super::boundary::Boundary;
 use crate::cli::files::MAX_FILE_BYTES;
 
 const MAX_COMPLAINT_BYTES: usize = 1 << 20;
@@ -41,7 +42,7 @@ const REFUSALS: [&str; 3] = ["refusing to use HTTP_PROXY", "proxyconnect", "sock
 #[derive(Clone, Copy)]
 pub struct Rendering {
     pub allow_remote: bool,
-    /// For one run of a tool.
+    /// How long one run of a tool may take.
     pub timeout: Duration,
 }
 
@@ -51,6 +52,8 @@ pub struct Rendering {
 pub struct Stopped(String);
 
 pub struct Sandbox {
+    /// What a tool may be given to read.
+    pub boundary: Boundary,
     rendering: Rendering,
     /// Where the tools run. In the repository, a version manager would obey its `.tool-versions`.
     folder: TempDir,
@@ -58,7 +61,7 @@ pub struct Sandbox {
 }
 
 impl Sandbox {
-    pub fn new(rendering: Rendering) -> Result<Self> {
+    pub fn new(rendering: Rendering, boundary: Boundary) -> Result<Self> {
         let folder = tempfile::tempdir().context("cannot make a folder to render in")?;
         // The rest of the PATH stays, since a tool may be a script that needs it.
         let own = env::var_os("PATH").unwrap_or_default();
@@ -73,10 +76,10 @@ impl Sandbox {
         }
         #[cfg(unix)]
         process_group::end_all_on_signal(folder.path().to_owned())?;
-        Ok(Self { rendering, path: env::join_paths(path)?, folder })
+        Ok(Self { boundary, rendering, path: env::join_paths(path)?, folder })
     }
 
-    /// For the files of one run.
+    /// Makes a folder for the files of one run.
     pub fn scratch(&self) -> io::Result<TempDir> {
         tempfile::tempdir_in(&self.folder)
     }
@@ -92,7 +95,7 @@ impl Sandbox {
         !self.allows_remote() && signs.any(|sign| complaint.contains(sign))
     }
 
-    /// Nothing, if the program is not on the `PATH`.
+    /// Runs a tool. Returns `None` if it is not on the `PATH`.
     pub async fn run(
         &self,
         program: &str,

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{
-    Description, Home, Listing, Source, Subject, Tool, Values, edits, first_of, list, patches,
+    Description, Listing, PathBase, Source, Subject, Tool, Values, edits, first_of, list, patches,
     spelled, text,
 };
 
@@ -18,8 +18,8 @@ pub fn application(subject: &Subject) -> Option<Description> {
     (!sources.is_empty()).then(|| Description { sources, ignored_counts, ..Description::default() })
 }
 
-fn repository(source: &Value) -> Home {
-    Home::Git(text(&source["repoURL"]).to_owned())
+fn repository(source: &Value) -> PathBase {
+    PathBase::Git(text(&source["repoURL"]).to_owned())
 }
 
 fn source(subject: &Subject, from: &Value, all: &[&Value]) -> Source {
@@ -32,7 +32,7 @@ fn source(subject: &Subject, from: &Value, all: &[&Value]) -> Source {
     let is_selected = kustomize["labelWithoutSelector"] != true;
     let mut source = Source {
         tool: Tool::Argo,
-        home: if is_remote { Home::Remote } else { repository(from) },
+        home: if is_remote { PathBase::Remote } else { repository(from) },
         path: text(&from["path"]).to_owned(),
         namespace: first_of([
             text(&helm["namespace"]),
@@ -63,9 +63,9 @@ fn source(subject: &Subject, from: &Value, all: &[&Value]) -> Source {
         let (home, path) = match file.strip_prefix('$').and_then(|rest| rest.split_once('/')) {
             Some((name, path)) => {
                 let lender = all.iter().find(|one| one["ref"] == name);
-                (lender.map_or(Home::Remote, |one| repository(one)), path.to_owned())
+                (lender.map_or(PathBase::Remote, |one| repository(one)), path.to_owned())
             }
-            None if file.contains("://") => (Home::Remote, file.to_owned()),
+            None if file.contains("://") => (PathBase::Remote, file.to_owned()),
             None if file.starts_with('/') => (repository(from), file.to_owned()),
             None => (repository(from), format!("{}/{file}", source.path)),
         };

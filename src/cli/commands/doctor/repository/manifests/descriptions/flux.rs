@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use serde_json::Value;
 
 use super::{
-    Description, Home, Listing, Source, Subject, Tool, Values, edits, first_of, list, patches,
+    Description, Listing, PathBase, Source, Subject, Tool, Values, edits, first_of, list, patches,
     spelled, text,
 };
 use crate::model::document::Document;
@@ -16,11 +16,11 @@ pub fn git_repository(document: &Document) -> Option<(String, String)> {
         .then(|| (document.name.to_string(), document.text("/spec/url")))
 }
 
-fn home(reference: &Value) -> Option<Home> {
+fn home(reference: &Value) -> Option<PathBase> {
     Some(match reference["kind"].as_str()? {
-        "GitRepository" => Home::GitRepository(text(&reference["name"]).to_owned()),
-        "HelmRepository" => Home::Remote,
-        _ => Home::Artifact,
+        "GitRepository" => PathBase::GitRepository(text(&reference["name"]).to_owned()),
+        "HelmRepository" => PathBase::Remote,
+        _ => PathBase::Artifact,
     })
 }
 

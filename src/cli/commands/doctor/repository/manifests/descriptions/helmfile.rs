@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{Description, Home, Source, Values, list, spelled, text};
+use super::{Description, PathBase, Source, Values, list, spelled, text};
 use crate::model::document::Origin;
 
 /// Stands for a template's expression. The checks take it for a variable.
@@ -66,7 +66,7 @@ fn release(from: &Value, origin: Origin) -> Description {
         (text(&from["name"]), text(&from["namespace"]), text(&from["chart"]));
     let namespace = if namespace.contains(EXPRESSION) { "" } else { namespace };
     let mut source = Source {
-        home: if chart.is_empty() { Home::Remote } else { Home::Beside },
+        home: if chart.is_empty() { PathBase::Remote } else { PathBase::Beside },
         path: chart.to_owned(),
         namespace: namespace.to_owned(),
         ..Source::default()
@@ -79,7 +79,11 @@ fn release(from: &Value, origin: Origin) -> Description {
             Some(path) => {
                 let is_optional = from["missingFileHandler"].as_str().is_some_and(|h| h != "Error");
                 let path = path.to_owned();
-                source.release.values.push(Values::File { home: Home::Beside, path, is_optional });
+                source.release.values.push(Values::File {
+                    home: PathBase::Beside,
+                    path,
+                    is_optional,
+                });
             }
             None => source.add_values(values),
         }

@@ -30,9 +30,9 @@ pub struct Description {
 #[derive(Debug, Default)]
 pub struct Source {
     pub tool: Tool,
-    pub home: Home,
+    pub home: PathBase,
     pub path: String,
-    /// Of the objects that name none.
+    /// The namespace of the objects that name none.
     pub namespace: String,
     pub release: Release,
     /// Fields for the folder's kustomization. A list or a map is added to the one that it has.
@@ -54,7 +54,7 @@ pub enum Tool {
 
 /// What a path starts from.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub enum Home {
+pub enum PathBase {
     /// A chart repository, or a plugin's doing.
     #[default]
     Remote,
@@ -75,14 +75,14 @@ pub struct Release {
     pub values: Vec<Values>,
     /// Helm's `--set` flags, each as one argument.
     pub settings: Vec<String>,
-    /// For kustomize, on what Helm has made.
+    /// Patches that kustomize applies to what Helm has made.
     pub patches: Vec<Value>,
 }
 
 #[derive(Clone, Debug)]
 pub enum Values {
     Text(String),
-    File { home: Home, path: String, is_optional: bool },
+    File { home: PathBase, path: String, is_optional: bool },
 }
 
 /// Which files of a folder are manifests, if it is neither a chart nor a kustomization.
@@ -116,7 +116,7 @@ impl<'a> ConfigMaps<'a> {
         Self(by_name)
     }
 
-    /// Nothing, unless exactly one could be meant.
+    /// The data of the referenced map, if exactly one could be meant.
     fn data(&self, reference: &Value, namespace: &str) -> Option<Map<String, Value>> {
         let named = self.0.get(text(&reference["name"]))?.iter();
         let mut fitting = named.filter(|map| {
@@ -133,7 +133,7 @@ impl<'a> ConfigMaps<'a> {
     }
 }
 
-/// Nothing for any other object, or for a patch to a description.
+/// Reads a description. Returns `None` for any other object, or for a patch to a description.
 pub fn read(document: &Document, config_maps: &ConfigMaps) -> Option<Description> {
     // Each group has one kind with such a spec, so a misspelt kind hides nothing.
     let (kind, reader): (_, fn(&Subject) -> _) = match document.group() {

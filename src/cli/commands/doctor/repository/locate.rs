@@ -1,7 +1,6 @@
 //! Leads a finding in rendered manifests back to the file that a person would edit.
 
 use std::collections::HashMap;
-use std::sync::Arc;
 
 use serde_json::Value;
 
@@ -28,39 +27,36 @@ impl Text {
     }
 }
 
-/// One chart gives many texts of the same name. The objects of each share one copy of that name,
-/// so a text is known by the copy's address, and keeps it alive.
+/// By the `text_number` of the origins in each.
 #[derive(Default)]
-pub struct Texts(HashMap<usize, (Arc<str>, Text)>);
-
-fn key(origin: &Origin) -> usize {
-    Arc::as_ptr(&origin.file).addr()
-}
+pub struct Texts(HashMap<u64, Text>);
 
 impl Texts {
     pub fn add(&mut self, documents: &[Document], text: Text) {
         if let Some(Document { origin, .. }) = documents.first() {
-            self.0.insert(key(origin), (Arc::clone(&origin.file), text));
+            self.0.insert(origin.text_number, text);
         }
     }
 
-    /// Also says in each finding what its rendering took for granted.
+    /// Points each finding at its source, and adds what its rendering took for granted.
     pub fn locate(&self, findings: &mut [Finding]) {
         let mut by_text: HashMap<_, Vec<_>> = HashMap::new();
         for Finding { source, message, severity, .. } in findings {
             let Some(origin) = source.as_mut().filter(|one| one.line.is_some()) else { continue };
-            let Some((_, text)) = self.0.get(&key(origin)) else { continue };
+            let Some(text) = self.0.get(&origin.text_number) else { continue };
             message.extend(text.guess.iter().map(|guess| format!(" (under {guess})")));
             if !text.gaps.is_empty() {
                 message.extend([", unless that is changed by ", &text.gaps[0]]);
                 *severity = Severity::Info;
             }
-            by_text.entry(key(origin)).or_default().push(origin);
+            by_text.entry(origin.text_number).or_default().push(origin);
         }
         for (key, mut origins) in by_text {
-            let Text { file, renderable, description, .. } = &self.0[&key].1;
+            let Text { file, renderable, description, .. } = &self.0[&key];
             match renderable {
-                Some(renderable) => trace(renderable, file, description.as_ref(), &mut origins),
+                Some(renderable) => {
+                    to_sources(renderable, file, description.as_ref(), &mut origins);
+                }
                 None => yaml::find_lines(&file.text, &mut origins),
             }
         }
@@ -68,7 +64,7 @@ impl Texts {
 }
 
 /// `origins` point into `rendered`. What no file has leads to the description, if there is one.
-pub fn trace(
+pub fn to_sources(
     unit: &Renderable,
     rendered: &TextFile,
     description: Option<&Origin>,

@@ -8,9 +8,9 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::report::Report;
 use crate::api;
 use crate::cli::checks::{Code, Finding, Severity};
+use crate::cli::commands::doctor::report::Report;
 use crate::cli::terminal::output::Page;
 use crate::model::document::Origin;
 
@@ -22,7 +22,7 @@ fn sentence(finding: &Finding) -> String {
     format!("{}{unit}: {}\nfix: {}", finding.object, finding.message, finding.fix)
 }
 
-/// From the current folder where it can be, since GitHub matches it to the repository's files.
+/// The file's path, from the current folder if it can be, as GitHub needs it.
 fn path(origin: &Origin) -> String {
     let file = Path::new(&*origin.file);
     let within = std::env::current_dir().ok().and_then(|here| file.strip_prefix(here).ok());
@@ -37,8 +37,9 @@ fn message(text: &str) -> Value {
 
 fn rule(code: Code) -> Value {
     let title = message(&code.to_string().replace('-', " "));
+    let meaning = message(&code.meaning());
     let help = message(&format!("See {code} in hpa-guard's docs/troubleshooting.md."));
-    json!({"id": code, "shortDescription": title, "fullDescription": title, "help": help})
+    json!({"id": code, "shortDescription": title, "fullDescription": meaning, "help": help})
 }
 
 /// Writes each result as it goes, since thousands of them as trees would take gigabytes.

@@ -9,6 +9,7 @@ use std::time::Duration;
 use std::{env, fs, io};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use clap::Args;
 use hyper::header::HeaderValue;
 use kube::client::{AuthError, ClientBuilder, RustlsTlsError};
 use kube::config::{AuthInfo, Cluster, KubeConfigOptions, Kubeconfig, KubeconfigError};
@@ -21,6 +22,7 @@ use tower::retry::RetryLayer;
 use tower::util::MapErrLayer;
 
 use self::retry::RetryAfter;
+use crate::model::is_namespace_name;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 /// The API server ends any request but a watch within a minute, and sends a bookmark as often.
@@ -28,20 +30,41 @@ const READ_TIMEOUT: Duration = Duration::from_secs(90);
 /// As many as kube's own client queues.
 const MAX_WAITING_REQUESTS: usize = 1024;
 
-/// What the user asked for; the kubeconfig gives the rest.
-pub struct Choice<'a> {
-    pub kubeconfig: Option<&'a Path>,
-    pub context: Option<&'a str>,
-    pub namespace: Option<&'a str>,
-    pub as_user: Option<&'a str>,
-    pub as_groups: &'a [String],
+// The flags that choose a cluster, a user and a namespace, as kubectl's do.
+#[derive(Args)]
+#[group(skip)]
+#[command(next_help_heading = "Cluster")]
+pub struct Options {
+    /// The namespace; by default the context's
+    #[arg(short, long, global = true, value_parser = namespace)]
+    pub namespace: Option<String>,
+    /// The kubeconfig file; by default $KUBECONFIG, ~/.kube/config or the pod's service account
+    #[arg(long, global = true, value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
+    /// The context of the kubeconfig to use
+    #[arg(long, global = true)]
+    context: Option<String>,
+    /// Act as this user or service account
+    #[arg(long = "as", global = true, value_name = "USER")]
+    as_user: Option<String>,
+    /// Act as a member of this group; it needs --as, and can be repeated
+    #[arg(long, global = true, value_name = "GROUP")]
+    as_group: Vec<String>,
 }
 
-impl Choice<'_> {
+pub fn namespace(name: &str) -> Result<String, &'static str> {
+    let name = name.trim();
+    is_namespace_name(name)
+        .then(|| name.to_owned())
+        .ok_or("a namespace has up to 63 lower-case letters, digits and dashes")
+}
+
+impl Options {
     pub async fn config(&self) -> Result<Config> {
         self.load(&self.files()?).await
     }
 
+    /// A client whose default namespace is the one that the user chose.
     pub async fn client(&self) -> Result<Client> {
         let files = self.files()?;
         let mut config = self.load(&files).await?;
@@ -64,7 +87,7 @@ impl Choice<'_> {
     /// The kubeconfig files to merge. Only where there is none, and none was asked for, may the
     /// pod's service account stand in: it is another identity, perhaps on another cluster.
     fn files(&self) -> Result<Vec<PathBuf>> {
-        if let Some(file) = self.kubeconfig {
+        if let Some(file) = &self.kubeconfig {
             return Ok(vec![file.to_owned()]);
         }
         // What cannot be looked at is not missing, and reading it gives the cause.
@@ -101,15 +124,15 @@ impl Choice<'_> {
         };
 
         let user = &mut config.auth_info;
-        if let Some(name) = self.as_user {
+        if let Some(name) = &self.as_user {
             user.impersonate = Some(name.to_owned());
         }
-        if !self.as_groups.is_empty() {
+        if !self.as_group.is_empty() {
             ensure!(user.impersonate.is_some(), "--as-group needs --as");
-            user.impersonate_groups = Some(self.as_groups.to_vec());
+            user.impersonate_groups = Some(self.as_group.clone());
         }
-        if let Some(namespace) = self.namespace {
-            namespace.clone_into(&mut config.default_namespace);
+        if let Some(namespace) = &self.namespace {
+            config.default_namespace.clone_from(namespace);
         }
         config.connect_timeout = Some(CONNECT_TIMEOUT);
         config.read_timeout = Some(READ_TIMEOUT);
@@ -119,8 +142,7 @@ impl Choice<'_> {
     async fn choose(&self, mut kubeconfig: Kubeconfig) -> Result<Config> {
         let clusters = kubeconfig.clusters.iter_mut().filter_map(|named| named.cluster.as_mut());
         clusters.for_each(add_scheme);
-        let options =
-            KubeConfigOptions { context: self.context.map(String::from), ..Default::default() };
+        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
         let mut config = Config::from_custom_kubeconfig(kubeconfig, &options).await?;
         match config.cluster_url.scheme_str() {
             Some("https") => settle_token(&mut config.auth_info)?,

@@ -12,8 +12,8 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use crate::api;
-use crate::cli::cluster::autoscalers::Progress;
-use crate::cli::cluster::kinds;
+use crate::cli::cluster::inventory::ClusterReader;
+use crate::cli::cluster::{kinds, listing};
 use crate::cli::objects::last_write::{ManagedFields, SpecWriter, descend};
 use crate::cli::writers::risk::rescales::Rescale;
 use crate::model::note::{RELEASE_NAME, RELEASE_NAMESPACE};
@@ -25,7 +25,7 @@ const FLUX_NAMESPACE: &str = "helm.toolkit.fluxcd.io/namespace";
 const FLUX_NAME: &str = "helm.toolkit.fluxcd.io/name";
 
 /// What a workload's own object shows.
-pub struct Traces {
+pub struct WorkloadFacts {
     pub replicas: Option<i32>,
     pub count_path: Arc<[String]>,
     pub last_applied: Manifest,
@@ -56,23 +56,17 @@ struct Metadata<'a> {
     managed_fields: Vec<ManagedFields>,
 }
 
-/// For the objects of one kind that are wanted.
+/// Lists one kind, and keeps the facts of the workloads that are wanted.
 pub async fn of_workloads(
-    client: &Client,
+    ClusterReader { client, namespace, progress }: ClusterReader<'_>,
     resource: &ApiResource,
-    namespace: Option<&str>,
     label: Option<&str>,
     is_wanted: impl Fn(&WorkloadRef) -> bool,
-    progress: Progress<'_>,
-) -> Result<Vec<(WorkloadRef, Traces)>> {
+) -> Result<Vec<(WorkloadRef, WorkloadFacts)>> {
     let count_path: Arc<[String]> = kinds::count_path(client, resource).await.into();
     let count = |json: &str| descend(json, count_path.iter())?.parse().ok();
-    let (mut found, mut seen) = (Vec::new(), 0);
-    api::for_each(&api::dynamic(client, resource, namespace), ListParams::default(), |item| {
-        seen += 1;
-        if seen % api::PAGE_SIZE as usize == 0 {
-            progress(&resource.plural, seen);
-        }
+    let (objects, mut found) = (api::dynamic(client, resource, namespace), Vec::new());
+    listing::each(&objects, ListParams::default(), (progress, &resource.plural), |item| {
         let Object { metadata } = serde_json::from_str(item.get())?;
         let Metadata { namespace, name, annotations, labels, managed_fields } = metadata;
         let workload = WorkloadRef::new(&namespace, &resource.group, &resource.kind, &name);
@@ -87,7 +81,7 @@ pub async fn of_workloads(
             let release = [RELEASE_NAMESPACE, RELEASE_NAME].map(|key| text(key).map(Name::from));
             let flux = [FLUX_NAMESPACE, FLUX_NAME].map(|key| labels.get(key).cloned());
             let both = |[namespace, name]: [Option<Name>; 2]| namespace.zip(name);
-            let traces = Traces {
+            let facts = WorkloadFacts {
                 replicas: count(item.get()),
                 count_path: Arc::clone(&count_path),
                 last_applied: manifest(LAST_APPLIED),
@@ -97,7 +91,7 @@ pub async fn of_workloads(
                 flux_release: both(flux),
                 label: label.and_then(|key| labels.get(key)).map(Name::to_string),
             };
-            found.push((workload, traces));
+            found.push((workload, facts));
         }
         Ok(())
     })

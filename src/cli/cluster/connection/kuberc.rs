@@ -103,7 +103,7 @@ impl Allowed {
     }
 }
 
-/// By the same words, or by where both are found on the `PATH`.
+/// Compares their words, and then where each is found on the `PATH`.
 fn is_same_program(one: &str, other: &str) -> bool {
     one == other || which::which(one).is_ok_and(|found| which::which(other) == Ok(found))
 }
