@@ -11,11 +11,13 @@ use axum::response::IntoResponse;
 use axum::routing::post;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use lab::pki::Identity;
+use serde_json::json;
 
 /// Relative to the lab's folder, in which this runs.
 pub const CAPTURED: &str = "captured.json";
 pub const CERTIFICATE: &str = "idle.crt";
 pub const KEY: &str = "idle.key";
+const NOTE_BYTES: usize = 200;
 
 pub async fn serve(address: SocketAddr) -> Result<()> {
     let identity = Identity {
@@ -35,11 +37,16 @@ pub async fn serve(address: SocketAddr) -> Result<()> {
     };
     let count = r#"{"op":"add","path":"/spec/replicas","value":3}"#;
     let owner = r#"{"op":"remove","path":"/metadata/managedFields/0/fieldsV1/f:spec/f:replicas"}"#;
+    let note = json!({
+        "op": "add",
+        "path": "/metadata/annotations/hpa-guard.io~1held",
+        "value": "x".repeat(NOTE_BYTES),
+    })
+    .to_string();
     let router = Router::new()
         .route("/idle", post(async |review: Bytes| allow(&review, "")))
         .route("/fixed-count", patching(&[count]))
-        .route("/two-conditions", patching(&[count]))
-        .route("/fixed-patch", patching(&[count, owner]))
+        .route("/fixed-patch", patching(&[count, &note, owner]))
         .route("/capture", post(capture));
     let listener = tokio::net::TcpListener::bind(address).await?;
     lab::network::serve_https(

@@ -43,7 +43,7 @@ enum Case {
     MassHandBack,
     /// From start to ready
     StartUp,
-    /// The peak with 10,000 HPAs and with 50,000
+    /// The peak with 10,000 HPAs, 50,000 and 150,000
     Memory,
     /// The in-tree policy and no guard at all; redraws the chart
     Alternatives,
@@ -170,6 +170,9 @@ async fn with_many_hpas(stage: &Stage, arguments: &Arguments, report: &mut Repor
     }
     if wants(Memory) {
         footprint::peak(stage, "50,000 HPAs", 36.0, report).await?;
+        let known = stage.hpa_count().await?;
+        stage.add_hpas(CROWDED, known..arguments.size(150_000)).await?;
+        footprint::peak(stage, "150,000 HPAs", 64.0, report).await?;
     }
     Ok(())
 }

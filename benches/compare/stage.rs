@@ -20,8 +20,6 @@ pub const UNGUARDED: &str = "unguarded";
 pub const IDLE: &str = "idle";
 pub const FIXED_COUNT: &str = "fixed-count";
 pub const FIXED_PATCH: &str = "fixed-patch";
-/// As `FIXED_COUNT`, behind the match condition for notes too.
-pub const TWO_CONDITIONS: &str = "two-conditions";
 const CAPTURE: &str = "capture";
 pub const HPAS: &str = "/apis/autoscaling/v2/horizontalpodautoscalers";
 /// Environment variables that make a review of about 17 KB.
@@ -129,31 +127,25 @@ impl Stage {
         Ok(stage)
     }
 
-    /// Exactly as the guard's webhooks are, but for the address.
+    /// Exactly as the guard's webhook is, but for the address.
     async fn register_idle_webhook(&self) -> Result<()> {
         let all = self.lab.api.read(&self.lab.guard().webhooks()).await?;
-        let guards_webhook = |job: &str| {
-            let does_job = |webhook: &&Value| webhook["name"] == format!("{job}.hpa-guard.io");
-            let found = objects::items(&all, "/webhooks").iter().find(does_job);
-            found.with_context(|| format!("the chart has no webhook for {job}"))
-        };
+        let is_for_updates = |webhook: &&Value| webhook["name"] == "updates.hpa-guard.io";
+        let guards = objects::items(&all, "/webhooks").iter().find(is_for_updates);
+        let guards = guards.context("the chart has no webhook for updates")?;
         let authority = ByteString(self.lab.control_plane.authority.pem().into());
         let mut webhooks = Vec::new();
-        for namespace in [IDLE, FIXED_COUNT, FIXED_PATCH, TWO_CONDITIONS, CAPTURE] {
+        for namespace in [IDLE, FIXED_COUNT, FIXED_PATCH, CAPTURE] {
             self.add_unguarded_namespace(namespace).await?;
             let path = format!("/{namespace}");
             let service = json!({"namespace": GUARDED, "name": IDLE, "port": 9443, "path": path});
             let only = json!({"kubernetes.io/metadata.name": namespace});
-            let jobs: &[&str] =
-                if namespace == TWO_CONDITIONS { &["notes", "updates"] } else { &["updates"] };
-            for job in jobs {
-                webhooks.push(guards_webhook(job)?.with(json!({
-                    "name": format!("{job}.{namespace}.bench.example"),
-                    "failurePolicy": "Fail",
-                    "clientConfig": {"service": service, "caBundle": authority},
-                    "namespaceSelector": {"matchExpressions": null, "matchLabels": only},
-                })));
-            }
+            webhooks.push(guards.with(json!({
+                "name": format!("{namespace}.bench.example"),
+                "failurePolicy": "Fail",
+                "clientConfig": {"service": service, "caBundle": authority},
+                "namespaceSelector": {"matchExpressions": null, "matchLabels": only},
+            })));
         }
         self.lab
             .api

@@ -10,8 +10,7 @@ use serde_json::json;
 use crate::report::Target::{self, AtLeast, AtMost};
 use crate::report::{Report, median, percentile};
 use crate::stage::{
-    CROWDED, FIXED_COUNT, FIXED_PATCH, GUARDED, IDLE, Stage, TWO_CONDITIONS, UNGUARDED, USUAL_SIZE,
-    manifest,
+    CROWDED, FIXED_COUNT, FIXED_PATCH, GUARDED, IDLE, Stage, UNGUARDED, USUAL_SIZE, manifest,
 };
 use crate::wrk::Load;
 
@@ -127,7 +126,7 @@ pub async fn against_constant_patch(
     rounds: usize,
     report: &mut Report,
 ) -> Result<()> {
-    let contenders = [namespace, FIXED_COUNT, TWO_CONDITIONS, FIXED_PATCH];
+    let contenders = [namespace, FIXED_COUNT, FIXED_PATCH];
     for namespace in contenders {
         stage.add_workload(namespace, USUAL_SIZE).await?;
     }
@@ -140,9 +139,7 @@ pub async fn against_constant_patch(
     eprintln!("inside the guard: {:.3} ms a review", inside * 1e3);
 
     let measure = format!("Held write with {autoscalers}, over a constant patch of the count");
-    compare(&samples, &measure, [namespace, FIXED_COUNT], AtMost(1.07), report);
-    let measure = format!("Held write with {autoscalers}, over that behind both match conditions");
-    compare(&samples, &measure, [namespace, TWO_CONDITIONS], Target::None, report);
+    compare(&samples, &measure, [namespace, FIXED_COUNT], AtMost(1.05), report);
     let measure =
         format!("Held write with {autoscalers}, over the guard's own patch as a constant");
     compare(&samples, &measure, [namespace, FIXED_PATCH], Target::None, report);
@@ -167,6 +164,8 @@ pub async fn against_alternatives(stage: &Stage, rounds: usize, report: &mut Rep
         compare(&samples, measure, pair, target, report);
     }
 
+    // The first of these ends the note of the held writes.
+    applies(stage, GUARDED, [3, 3], None)?.latencies(&stage.lab, 1).await?;
     let before = calls(stage, "updates.hpa-guard.io").await?;
     let updates = applies(stage, GUARDED, [3, 3], None)?.latencies(&stage.lab, 2).await?.len();
     let called = calls(stage, "updates.hpa-guard.io").await? - before;

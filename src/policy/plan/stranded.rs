@@ -54,6 +54,11 @@ impl<'a> Planner<'a> {
         if ask.awaits_autoscaler {
             return is_as_held && self.departure().is_none_or(|gone| gone.time < ask.time);
         }
+        // An owner that was told the live count no longer wants the one that it asked for.
+        let is_told = self.settings.owner_kind(workload, &self.snapshot.name).is_some();
+        if is_told && ask.evidence == Evidence::NoNote {
+            return false;
+        }
         let left = self.departure().and_then(|gone| gone.counts);
         let may_be_autoscalers = |count| left.is_none_or(|left| left.contains(&count));
         workload.count != Some(ask.count)

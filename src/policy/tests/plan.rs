@@ -163,6 +163,22 @@ fn a_count_that_someone_has_chosen_since_is_not_reported() {
 }
 
 #[test]
+fn what_a_listed_owner_asked_for_is_not_reported() {
+    for (kind, evidence, expected) in [
+        ("Cache", Evidence::NoNote, Nothing),
+        ("Cache", Evidence::ScaleWrite, Reported(9)),
+        ("Unlisted", Evidence::NoNote, Reported(9)),
+    ] {
+        let owner =
+            ObjectRef { api_version: "example.com/v1".into(), kind: kind.into(), name: "".into() };
+        let workload =
+            StoredObject { note: None, controller: Some((owner, "b".into())), ..noted(note(9)) };
+        let snapshot = remembering(&[asked(9, evidence, 0)], alone(workload, Some(gone(1))));
+        assert_eq!(end(&snapshot, 11), expected, "{kind} {evidence:?}");
+    }
+}
+
+#[test]
 fn a_hand_back_writes_what_its_trial_gives_and_reports_a_denial() {
     let tried = |asked, trial| {
         let mut snapshot = alone(noted(note(asked)), Some(gone(1)));

@@ -104,7 +104,7 @@ async fn a_fall_to_one_that_an_unseen_write_overtakes_is_reported_with_its_cure(
     assert_eq!(lab.api.count(&web).await?, 6);
 
     let finds = async |part| Ok(lab.hpa_guard("doctor").await?.stdout.contains(part));
-    eventually("doctor finds it", async || finds("helm asked for 1 replica and").await).await?;
+    eventually("doctor finds it", async || finds("admin asked for 1 replica and").await).await?;
     let report = lab.guard().records().pop().unwrap();
     let (cause, command) = text(&report, "/message").split_once("run: kubectl ").unwrap();
     assert_has(cause, &["it has no autoscaler", "asked for 1 was held at 6"]);

@@ -93,6 +93,8 @@ async fn every_tool_that_deploys_once_gets_its_count() -> Result<()> {
         let plain = json!({"metadata": {"annotations": null}});
         (app.workload, app.hpa) = (app.workload.with(plain.clone()), app.hpa.with(plain));
     }
+    lab.define("keda.sh/v1alpha1", "ScaledObject", json!({})).await?;
+    lab.api.create(&scaled_object("asleep")).await?;
     let last = App::new("last");
     let all = [&again, &client, &server, &asleep, &unlisted, &kapp, &by_hand, &last];
     App::install_all(&lab, &all).await?;
@@ -119,6 +121,7 @@ async fn every_tool_that_deploys_once_gets_its_count() -> Result<()> {
         assert_ne!(lab.api.count(&app.workload).await?, count, "{}", name(&app.workload));
         lab.api.delete(&app.hpa).await?;
     }
+    lab.api.delete(&scaled_object("asleep")).await?;
     kapp_deploy(&lab, &asking(&kapp, 9)).await?;
     lab.api.delete(&kapp.hpa).await?;
 

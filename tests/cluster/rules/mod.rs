@@ -155,6 +155,8 @@ async fn what_is_not_guarded_is_untouched() -> Result<()> {
             "updates.hpa-guard.io",
         ))
     };
+    // This ends the note of the hold above.
+    lab.api.put(&deployment("web", 3)).await?.ok()?;
     let before = calls().await?;
     lab.api.put(&deployment("web", 3).with_annotation("note", "changed")).await?.ok()?;
     assert_eq!(calls().await?, before);
