@@ -22,21 +22,21 @@ fn load(address: SocketAddr, route: &str, review: &str, expected: String) -> Loa
     }
 }
 
-fn on_guard(stage: &Stage, review: &str) -> Load {
+async fn on_guard(stage: &Stage, review: &str) -> Result<Load> {
     // Whole groups of three bytes, so that this starts the patch's own base64.
     let start = r#"[{"op":"add","path":"/spec/replicas","value":3},"#;
-    load(
+    Ok(load(
         stage.replica().address,
-        "mutate",
+        stage.lab.guard().path().await?.trim_start_matches('/'),
         review,
         format!("\"patch\":\"{}", BASE64_STANDARD.encode(&start[..start.len() / 3 * 3])),
-    )
+    ))
 }
 
 pub async fn throughput(stage: &Stage, rounds: usize, report: &mut Report) -> Result<()> {
     let review = stage.capture_review(USUAL_SIZE).await?;
     let (guard, idle) = (
-        on_guard(stage, &review),
+        on_guard(stage, &review).await?,
         load(stage.idle_webhook, IDLE, &review, "\"allowed\":true".to_owned()),
     );
     let (mut ours, mut theirs) = (Vec::new(), Vec::new());
@@ -66,7 +66,7 @@ pub async fn sizes(stage: &Stage, report: &mut Report) -> Result<()> {
         stage.restart_guard().await?;
         let pid = stage.replica().pid()?;
         let before = mebibytes(pid, "VmHWM")?;
-        let time = median(&on_guard(stage, &review).latencies(&stage.lab, 3).await?);
+        let time = median(&on_guard(stage, &review).await?.latencies(&stage.lab, 3).await?);
         readings.push([review.len() as f64 / 1e3, time, mebibytes(pid, "VmHWM")? - before]);
     }
     for (place, measure, unit) in [(1, "Time", "ms"), (2, "Added memory", "MiB")] {

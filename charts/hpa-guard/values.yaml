@@ -106,7 +106,8 @@ tls:
   secretName: ""
   # For `secret`: the PEM of its CA.
   caBundle: ""
-  # A ConfigMap with a ca.crt. The API server must then present a client certificate from that CA.
+  # A ConfigMap with a ca.crt. The API server must then present a client certificate from that CA,
+  # so that the secret path alone is not enough.
   clientCAConfigMap: ""
 
 # How many guard pods run. They need no leader.

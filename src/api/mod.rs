@@ -13,6 +13,9 @@ use serde::de::DeserializeOwned;
 pub use self::list::{PAGE_SIZE, for_each, list_as};
 use crate::model::ObjectRef;
 
+/// Hex digits follow it. They are the guard's only proof that a review is the API server's.
+pub const SECRET_PATH_START: &str = "/mutate/";
+
 /// A kind's objects in one namespace, or in all.
 pub fn scoped<K>(client: &Client, namespace: Option<&str>) -> Api<K>
 where
@@ -107,5 +110,32 @@ pub fn describe(error: &anyhow::Error) -> String {
             break;
         }
     }
-    crate::text::plain(&line).into_owned()
+    crate::text::plain(&without_secret_path(&line)).into_owned()
+}
+
+/// The API server quotes the URL of a webhook that it failed to call.
+fn without_secret_path(line: &str) -> String {
+    let mut parts = line.split(SECRET_PATH_START);
+    let start = parts.next().unwrap_or_default().to_owned();
+    parts.fold(start, |line, part| {
+        let rest = part.trim_start_matches(|c: char| c.is_ascii_hexdigit());
+        [&line, SECRET_PATH_START, "...", rest].concat()
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use kube::core::Status;
+
+    use super::*;
+
+    #[test]
+    fn a_failed_call_of_the_webhook_is_described_without_the_secret_path() {
+        let said = |digits| {
+            let url = format!("https://hpa-guard.hpa-guard.svc:10250/mutate/{digits}?timeout=2s");
+            format!("failed to call webhook: Post \"{url}\": EOF; again Post \"{url}\": EOF")
+        };
+        let status = Status::failure(&said("0123456789abcdef0123456789abcdef"), "InternalError");
+        assert_eq!(describe(&kube::Error::Api(status.boxed()).into()), said("..."));
+    }
 }

@@ -13,6 +13,8 @@ use crate::text;
 
 /// Two of the largest reviews, and the reserve.
 const MAX_BYTES_IN_FLIGHT: usize = 2 * MAX_REVIEW_BYTES + RESERVE;
+/// Two objects of the largest size that etcd stores, and the reserve.
+const MAX_STRANGERS_BYTES: usize = (4 << 20) + RESERVE;
 /// Only ordinary reviews may use this much, so that large ones cannot crowd them out.
 const RESERVE: usize = 8 << 20;
 const ORDINARY_REVIEW_BYTES: usize = 256 << 10;
@@ -62,8 +64,13 @@ pub struct Charged<'a> {
 }
 
 impl Budget {
-    pub fn new() -> Self {
+    pub fn for_api_server() -> Self {
         Self(Semaphore::new(MAX_BYTES_IN_FLIGHT))
+    }
+
+    /// Apart, so that whoever lacks the secret path cannot use up the API server's.
+    pub fn for_strangers() -> Self {
+        Self(Semaphore::new(MAX_STRANGERS_BYTES))
     }
 
     pub async fn read(&self, body: Body) -> Result<Charged<'_>, Rejection> {
@@ -132,7 +139,7 @@ mod tests {
 
     #[tokio::test]
     async fn large_bodies_leave_room_for_ordinary_ones_and_give_theirs_back() {
-        let budget = Budget::new();
+        let budget = Budget::for_api_server();
         let held = [
             budget.read(body(MAX_REVIEW_BYTES)).await.unwrap(),
             budget.read(body(MAX_REVIEW_BYTES)).await.unwrap(),
@@ -145,7 +152,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_body_of_unknown_length_is_bounded_in_size_and_time() {
-        let budget = Budget::new();
+        let budget = Budget::for_api_server();
         let endless = futures::stream::repeat_with(|| anyhow::Ok(vec![0; 1 << 20])).take(100);
         assert!(matches!(budget.read(Body::from_stream(endless)).await, Err(Rejection::TooLarge)));
         let stalled = futures::stream::pending::<anyhow::Result<Vec<u8>>>();

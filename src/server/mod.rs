@@ -3,6 +3,7 @@
 mod body;
 mod listener;
 mod routes;
+mod strangers;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
@@ -36,6 +37,7 @@ pub struct Config {
     pub admission_address: SocketAddr,
     pub status_address: SocketAddr,
     pub certificates: tls::Source,
+    pub shared: tls::Shared,
     pub client_ca: Option<std::path::PathBuf>,
     pub events: bool,
     pub namespace_label: bool,
@@ -86,7 +88,8 @@ pub async fn run(config: Config, stdout: NonBlocking) -> Result<()> {
         recorder,
         metrics,
         tls: Arc::clone(&tls),
-        budget: Budget::new(),
+        budget: Budget::for_api_server(),
+        strangers_budget: Budget::for_strangers(),
         terminating: AtomicBool::new(false),
     });
 
@@ -108,7 +111,8 @@ pub async fn run(config: Config, stdout: NonBlocking) -> Result<()> {
         chores.spawn(status.serve(CancellationToken::new()));
     }
     chores.spawn(Arc::clone(&tls).follow_client_ca());
-    let certificates = chores.spawn(config.certificates.keep_current(client.clone(), tls));
+    let certificates =
+        chores.spawn(config.certificates.keep_current(config.shared, client.clone(), tls));
     chores.spawn(Arc::clone(&app).tend(client.clone()));
     if let Some(retention) = config.retention {
         for namespace in app.guard.index.namespaces() {

@@ -8,13 +8,14 @@ use axum::Router;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::header::{CONNECTION, CONTENT_TYPE, RETRY_AFTER};
-use axum::http::{HeaderValue, StatusCode};
+use axum::http::{HeaderValue, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use jiff::Timestamp;
 use tracing::{debug, field, instrument, warn};
 
 use super::body::{Budget, Rejection};
+use super::strangers;
 use crate::admission::Guard;
 use crate::audit::Recorder;
 use crate::follow_up::FollowUps;
@@ -33,6 +34,7 @@ pub struct App {
     pub metrics: Metrics,
     pub tls: Arc<Tls>,
     pub budget: Budget,
+    pub strangers_budget: Budget,
     pub terminating: AtomicBool,
 }
 
@@ -43,7 +45,7 @@ pub fn admission(app: &Arc<App>) -> Router {
     }
     let (held, usual) = (Action::Held.as_str(), Reason::HpaOwnsCount.as_str());
     app.metrics.decisions.series(held, usual, app.guard.settings.mode, "");
-    Router::new().route("/mutate", post(mutate)).with_state(Arc::clone(app))
+    Router::new().fallback(post(review)).with_state(Arc::clone(app))
 }
 
 pub fn status(app: &Arc<App>) -> Router {
@@ -54,22 +56,18 @@ pub fn status(app: &Arc<App>) -> Router {
         .with_state(Arc::clone(app))
 }
 
-#[instrument(name = "review", skip_all, fields(uid = field::Empty))]
-async fn mutate(State(app): State<Arc<App>>, body: Body) -> Response {
-    let started = Instant::now();
-    let answered = match app.budget.read(body).await {
-        Ok(body) => app.answer(&body.bytes).map_err(|error| Rejection::malformed(&error)),
-        Err(rejection) => Err(rejection),
+async fn review(State(app): State<Arc<App>>, uri: Uri, body: Body) -> Response {
+    let answered = if app.tls.paths.believes(uri.path(), Instant::now()) {
+        app.hear_api_server(body).await
+    } else {
+        app.hear_stranger(body).await
     };
     let mut response = match answered {
         Ok(review) => {
-            app.metrics.latency.observe(started.elapsed().as_secs_f64());
             ([(CONTENT_TYPE, HeaderValue::from_static("application/json"))], review).into_response()
         }
         Err(rejection) => {
-            let (status, cause, message) = rejection.describe();
-            app.metrics.rejected.with_label_values(&[cause]).inc();
-            debug!(cause, error = message, "rejected a request");
+            let (status, _, message) = rejection.describe();
             // The API server repeats a call only if it is told when, and only within its timeout.
             let retry = matches!(rejection, Rejection::Overloaded).then_some([(RETRY_AFTER, "0")]);
             (status, retry, format!("{message}\n")).into_response()
@@ -83,6 +81,28 @@ async fn mutate(State(app): State<Arc<App>>, body: Body) -> Response {
 }
 
 impl App {
+    #[instrument(name = "review", skip_all, fields(uid = field::Empty))]
+    async fn hear_api_server(&self, body: Body) -> Result<Vec<u8>, Rejection> {
+        let started = Instant::now();
+        let answer = |body: &[u8]| self.answer(body).map_err(|error| Rejection::malformed(&error));
+        let answered = self.budget.read(body).await.and_then(|body| answer(&body.bytes));
+        match &answered {
+            Ok(_) => self.metrics.latency.observe(started.elapsed().as_secs_f64()),
+            Err(rejection) => {
+                let (_, cause, message) = rejection.describe();
+                self.metrics.rejected.with_label_values(&[cause]).inc();
+                debug!(cause, error = message, "rejected a request");
+            }
+        }
+        answered
+    }
+
+    async fn hear_stranger(&self, body: Body) -> Result<Vec<u8>, Rejection> {
+        self.metrics.ignored.inc();
+        let body = self.strangers_budget.read(body).await?;
+        strangers::allow(&body.bytes).map_err(|error| Rejection::malformed(&error))
+    }
+
     fn answer(&self, body: &[u8]) -> anyhow::Result<Vec<u8>> {
         let mut answer = self.guard.answer(body, Timestamp::now())?;
         if let Some(error) = &answer.fault {
@@ -119,6 +139,8 @@ impl App {
             Some("shutting down".into())
         } else if let Some(kind) = self.guard.index.unlisted() {
             Some(format!("no current list of {kind}"))
+        } else if self.tls.paths.is_empty() {
+            Some("the secret path is not in the webhook configuration yet".into())
         } else if self.tls.expiry().is_none_or(|expiry| expiry.serving <= Timestamp::now()) {
             Some("no valid serving certificate".into())
         } else {

@@ -18,6 +18,7 @@ pub struct Metrics {
     pub frozen: IntGauge,
     pub latency: Histogram,
     pub rejected: IntCounterVec,
+    pub ignored: IntCounter,
     pub index_size: IntGauge,
     pub index_age: Gauge,
     pub certificate_expiry: IntGaugeVec,
@@ -114,6 +115,10 @@ impl Metrics {
                 "requests_rejected_total",
                 "Requests answered with an HTTP error.",
                 &["cause"],
+            )?,
+            ignored: register(
+                &registry,
+                IntCounter::new("requests_ignored_total", "Requests that lacked the secret path."),
             )?,
             index_size: register(&registry, IntGauge::new("index_hpas", "HPAs in the index."))?,
             index_age: register(

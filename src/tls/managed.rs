@@ -7,47 +7,28 @@
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::pin::pin;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
-use futures::{Stream, StreamExt, stream};
+use anyhow::Result;
 use jiff::Timestamp;
-use k8s_openapi::ByteString;
-use k8s_openapi::api::admissionregistration::v1::MutatingWebhookConfiguration;
-use k8s_openapi::api::core::v1::Secret;
-use kube::api::{Patch, PatchParams};
-use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, Client, Resource, ResourceExt};
 use rustls::pki_types::CertificateDer;
-use serde_json::json;
-use tokio::time::timeout;
-use tracing::{info, warn};
+use tracing::info;
 
 use super::Tls;
 use super::authority::{Authority, read_bundle, write_bundle};
 use super::rotation::{self, is_due};
-use crate::api;
-
-const FIELD_MANAGER: &str = "hpa-guard";
-const SYNC_TIMEOUT: Duration = Duration::from_secs(5);
-const RETRY_PERIOD: Duration = Duration::from_secs(1);
-const LONGEST_PERIOD: Duration = Duration::from_secs(30);
 
 pub struct Managed {
-    pub namespace: String,
-    pub secret: String,
-    pub webhook_configuration: String,
-    pub service: String,
+    pub dns_name: String,
     pub ca_lifetime: Duration,
     pub leaf_lifetime: Duration,
 }
 
-struct Keeper<'a> {
+/// What one replica knows of the CAs.
+pub(super) struct Signer<'a> {
     settings: &'a Managed,
-    secrets: Api<Secret>,
-    configurations: Api<MutatingWebhookConfiguration>,
-    authorities: Vec<Authority>,
+    /// Those in the Secret.
+    pub authorities: Vec<Authority>,
     /// The `caBundle` as this replica last left it.
     bundle: Vec<u8>,
     published_since: HashMap<CertificateDer<'static>, Instant>,
@@ -55,72 +36,36 @@ struct Keeper<'a> {
     serving: Option<(CertificateDer<'static>, Range<Timestamp>)>,
 }
 
-impl Managed {
-    pub(super) async fn keep_current(&self, client: Client, tls: &Tls) {
-        let mut keeper = Keeper {
-            settings: self,
-            secrets: Api::namespaced(client.clone(), &self.namespace),
-            configurations: Api::all(client),
+impl<'s> Signer<'s> {
+    pub fn new(settings: &'s Managed) -> Self {
+        Self {
+            settings,
             authorities: Vec::new(),
             bundle: Vec::new(),
             published_since: HashMap::new(),
             serving: None,
-        };
-        let secret = changes(keeper.secrets.clone(), &self.secret);
-        let configuration = changes(keeper.configurations.clone(), &self.webhook_configuration);
-        let mut changes = pin!(stream::select(secret, configuration).ready_chunks(16));
-        let (mut last_fault, mut may_be_outdated) = (None, true);
-
-        loop {
-            // At rest nothing is read, since the watches tell of every change.
-            let synced = if may_be_outdated || keeper.has_aged(Timestamp::now()) {
-                let synced = timeout(SYNC_TIMEOUT, keeper.sync()).await;
-                synced.context("the API server did not answer").flatten()
-            } else {
-                Ok(())
-            };
-            may_be_outdated = synced.is_err();
-            // The leaf renews from memory even while the API server is away.
-            let outcome = synced.and(keeper.renew_leaf(tls));
-            let is_settled = matches!(outcome, Ok(true));
-            // A conflict is another replica doing the same work.
-            let fault = outcome
-                .err()
-                .filter(|error| api::status_code(error) != Some(409))
-                .map(|error| api::describe(&error));
-            if let Some(error) = fault.as_ref().filter(|_| fault != last_fault) {
-                warn!(error, "could not bring the certificates up to date; retrying");
-            }
-            last_fault = fault;
-
-            let period = if is_settled {
-                (self.leaf_lifetime / 10).min(LONGEST_PERIOD)
-            } else {
-                RETRY_PERIOD
-            };
-            may_be_outdated |= timeout(period, changes.next()).await.is_ok();
         }
     }
-}
 
-fn changes<K>(api: Api<K>, name: &str) -> impl Stream<Item = ()> + use<K>
-where
-    K: Resource + Clone + std::fmt::Debug + serde::de::DeserializeOwned + Send + 'static,
-{
-    let named = watcher::Config::default().fields(&format!("metadata.name={name}"));
-    watcher(api, named).default_backoff().map(|_| ())
-}
+    /// The CAs that belong in the Secret, given its `ca.crt` and `ca.key`.
+    pub fn to_store(&self, certificates: &[u8], keys: &[u8]) -> Result<Vec<Authority>> {
+        let now = Timestamp::now();
+        let mut authorities = Authority::read_all(certificates, keys, now);
+        if needs_new(&authorities, now) {
+            authorities.push(Authority::generate(now, self.settings.ca_lifetime)?);
+        }
+        Ok(authorities)
+    }
 
-impl Keeper<'_> {
     /// Whether time alone has called for a change to the Secret or the bundle.
-    fn has_aged(&self, now: Timestamp) -> bool {
+    pub fn has_aged(&self, now: Timestamp) -> bool {
         needs_new(&self.authorities, now)
             || self.authorities.iter().any(|authority| authority.life.end <= now)
             || write_bundle(&self.trusted([&self.bundle[..]], now)) != self.bundle
     }
 
     /// The CAs that belong in the bundle, given those that are published.
-    fn trusted<'a>(
+    pub fn trusted<'a>(
         &self,
         published: impl IntoIterator<Item = &'a [u8]>,
         now: Timestamp,
@@ -140,98 +85,16 @@ impl Keeper<'_> {
         trusted
     }
 
-    async fn sync(&mut self) -> Result<()> {
-        let name = &self.settings.webhook_configuration;
-        // Read before the Secret: a CA seen here is then in the Secret too, or truly gone from it.
-        let configuration =
-            self.configurations.get(name).await.context("cannot read the webhook configuration")?;
-        self.sync_secret(&configuration).await.context("cannot keep the CA in its Secret")?;
-        self.publish(&configuration).await.context("cannot update the caBundle")
-    }
-
-    async fn sync_secret(&mut self, configuration: &MutatingWebhookConfiguration) -> Result<()> {
-        let (name, now) = (&self.settings.secret, Timestamp::now());
-        let secret = match self.secrets.get_opt(name).await? {
-            Some(secret) => secret,
-            None => self.recreate_secret(configuration).await?,
-        };
-        let stored = |key| {
-            secret.data.as_ref().and_then(|data| data.get(key)).map_or(&[][..], |value| &value.0)
-        };
-        let mut authorities = Authority::read_all(stored("ca.crt"), stored("ca.key"), now);
-        if needs_new(&authorities, now) {
-            authorities.push(Authority::generate(now, self.settings.ca_lifetime)?);
-        }
-
-        let (certificates, keys) = Authority::write_all(&authorities);
-        if (stored("ca.crt"), stored("ca.key")) != (&certificates, &keys) {
-            let patch = json!({
-                "metadata": {"resourceVersion": secret.resource_version()},
-                "data": {"ca.crt": ByteString(certificates), "ca.key": ByteString(keys)},
-            });
-            self.secrets.patch(name, &params(), &Patch::Merge(patch)).await?;
-            info!(secret = name, authorities = authorities.len(), "stored the CA");
-        }
-        self.authorities = authorities;
-        Ok(())
-    }
-
-    /// By apply, because RBAC can limit that to one name and a plain create it cannot.
-    async fn recreate_secret(
-        &self,
-        configuration: &MutatingWebhookConfiguration,
-    ) -> Result<Secret> {
-        let mut secret = Secret::default();
-        secret.metadata.name = Some(self.settings.secret.clone());
-        // With the release's marks, Helm goes on treating it as its own.
-        secret.metadata.labels = Some(configuration.labels().clone());
-        let helms = configuration
-            .annotations()
-            .clone()
-            .into_iter()
-            .filter(|(key, _)| key.starts_with("meta.helm.sh/"));
-        secret.metadata.annotations = Some(helms.collect());
-        let secret =
-            self.secrets.patch(&self.settings.secret, &params(), &Patch::Apply(secret)).await?;
-        // Sharing those labels would make Helm 4's next change to them a conflict.
-        let disown = json!({"metadata": {"managedFields": [{}]}});
-        Ok(self.secrets.patch(&secret.name_any(), &params(), &Patch::Merge(disown)).await?)
-    }
-
-    async fn publish(&mut self, configuration: &MutatingWebhookConfiguration) -> Result<()> {
-        let now = Timestamp::now();
-        let webhooks = configuration.webhooks.as_deref().unwrap_or_default();
-        let bundles = || {
-            webhooks.iter().map(|webhook| {
-                webhook.client_config.ca_bundle.as_ref().map_or(&[][..], |bundle| &bundle.0)
-            })
-        };
-
-        let trusted = self.trusted(bundles(), now);
-        let bundle = ByteString(write_bundle(&trusted));
-        if bundles().any(|published| published != bundle.0) {
-            let webhooks = webhooks
-                .iter()
-                .map(|webhook| json!({"name": webhook.name, "clientConfig": {"caBundle": bundle}}));
-            let patch = json!({
-                "metadata": {"resourceVersion": configuration.resource_version()},
-                "webhooks": webhooks.collect::<Vec<_>>(),
-            });
-            self.configurations
-                .patch(&configuration.name_any(), &params(), &Patch::Strategic(patch))
-                .await?;
-            info!(authorities = trusted.len(), "published the caBundle");
-        }
-        self.bundle = bundle.0;
+    pub fn note_published(&mut self, trusted: Vec<CertificateDer<'static>>) {
+        self.bundle = write_bundle(&trusted);
         self.published_since.retain(|certificate, _| trusted.contains(certificate));
         for certificate in trusted {
             self.published_since.entry(certificate).or_insert_with(Instant::now);
         }
-        Ok(())
     }
 
     /// Whether the leaf is now under the newest CA.
-    fn renew_leaf(&mut self, tls: &Tls) -> Result<bool> {
+    pub fn renew_leaf(&mut self, tls: &Tls) -> Result<bool> {
         let (settings, now) = (self.settings, Timestamp::now());
         let valid = self.authorities.iter().filter(|authority| now < authority.life.end);
         let published: Vec<_> = valid
@@ -247,11 +110,7 @@ impl Keeper<'_> {
         let signer = rotation::signer(&published, current.is_some(), settings.ca_lifetime);
 
         if let Some(signer) = signer.filter(|signer| current != Some(&signer.certificate)) {
-            let leaf = signer.issue(
-                &format!("{}.{}.svc", settings.service, settings.namespace),
-                now,
-                settings.leaf_lifetime,
-            )?;
+            let leaf = signer.issue(&settings.dns_name, now, settings.leaf_lifetime)?;
             tls.serve(vec![leaf.certificate], leaf.key, Some(signer.life.end))?;
             info!(expires = %leaf.life.end, "issued a serving certificate");
             self.serving = Some((signer.certificate.clone(), leaf.life));
@@ -263,8 +122,4 @@ impl Keeper<'_> {
 
 fn needs_new(authorities: &[Authority], now: Timestamp) -> bool {
     authorities.last().is_none_or(|newest| is_due(&newest.life, now))
-}
-
-fn params() -> PatchParams {
-    PatchParams::apply(FIELD_MANAGER)
 }

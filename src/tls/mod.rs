@@ -1,8 +1,10 @@
-//! The serving certificate, where it comes from, and whose client certificate is accepted.
+//! The serving certificate, where it comes from, and how the API server is known.
 
 mod authority;
 mod files;
+mod keeper;
 mod managed;
+mod path;
 mod rotation;
 
 use std::path::{Path, PathBuf};
@@ -19,7 +21,9 @@ use rustls::{RootCertStore, ServerConfig};
 use tokio_rustls::TlsAcceptor;
 
 pub use files::Files;
+pub use keeper::Shared;
 pub use managed::Managed;
+use path::Paths;
 
 pub enum Source {
     Managed(Managed),
@@ -27,11 +31,13 @@ pub enum Source {
 }
 
 impl Source {
-    pub async fn keep_current(self, client: kube::Client, tls: Arc<Tls>) {
+    pub async fn keep_current(self, shared: Shared, client: kube::Client, tls: Arc<Tls>) {
         match self {
-            Self::Managed(managed) => managed.keep_current(client, &tls).await,
+            Self::Managed(managed) => shared.keep_current(Some(&managed), client, &tls).await,
             Self::Files(files) => {
-                files::on_change(&[&files.certificate, &files.key], || files.load(&tls)).await;
+                let names = [&*files.certificate, &*files.key];
+                let reloads = files::on_change(&names, || files.load(&tls));
+                tokio::join!(reloads, shared.keep_current(None, client, &tls));
             }
         }
     }
@@ -54,6 +60,7 @@ impl ResolvesServerCert for Current {
 }
 
 pub struct Tls {
+    pub paths: Paths,
     current: Arc<Current>,
     client_ca: Option<PathBuf>,
     config: RwLock<Arc<ServerConfig>>,
@@ -63,7 +70,7 @@ impl Tls {
     pub fn new(client_ca: Option<PathBuf>) -> Result<Self> {
         let current = Arc::default();
         let config = server_config(&current, client_ca.as_deref()).context("--client-ca-file")?;
-        Ok(Self { current, client_ca, config: RwLock::new(config) })
+        Ok(Self { paths: Paths::default(), current, client_ca, config: RwLock::new(config) })
     }
 
     pub fn acceptor(&self) -> TlsAcceptor {

@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-/// For every API server to see a changed `caBundle`.
-const TRUST_DELAY: Duration = Duration::from_secs(10);
+/// For every API server to see a changed webhook configuration, or every replica a changed Secret.
+pub const TRUST_DELAY: Duration = Duration::from_secs(10);
 /// How long a CA that vanished from the Secret stays trusted. A replica that
 /// cannot reach the API server for that long has stopped being ready anyway.
 const ORPHAN_GRACE: Duration = Duration::from_mins(15);

@@ -6,7 +6,8 @@ use lab::pki::Authority;
 use lab::{CHART, Helm, Lab, Output, Replica, eventually};
 use serde_json::{Value, json};
 
-use crate::support::{REVIEW, ROOT, at_rest, content_hpa, guarded, options};
+use crate::secret_path::other_paths_are_allowed_and_change_nothing;
+use crate::support::{REVIEW, ROOT, assert_has, at_rest, content_hpa, guarded, options};
 
 /// The certificate that a replica serves, verified against the published `caBundle`.
 pub async fn served_leaf(lab: &Lab, replica: &Replica) -> Result<Vec<u8>> {
@@ -98,8 +99,8 @@ async fn at_rest_certificates_are_renewed_with_no_call_to_the_api_server() -> Re
 
 #[tokio::test]
 async fn an_admins_own_secret_reloads_and_is_never_written() -> Result<()> {
-    let lab = Lab::start(options()).await?;
-    lab.api.create(&namespace("hpa-guard")).await?;
+    // The pods of mode managed must not put their CA back on their way out.
+    let lab = guarded("").await?;
     let openssl = lab::tools::program(&["openssl=3.6.4"], "openssl")?;
     // Runs the script, and then the commands that it prints.
     let issue = async || {
@@ -115,7 +116,8 @@ async fn an_admins_own_secret_reloads_and_is_never_written() -> Result<()> {
         lab.run("sh".as_ref(), &script).await?.ok()?;
         anyhow::Ok(paragraphs[3].to_owned())
     };
-    let guard = lab.install(&issue().await?).await?;
+    let guard = lab.install(&format!("{} --force-conflicts", issue().await?.trim())).await?;
+    other_paths_are_allowed_and_change_nothing(&lab).await?;
     issue().await?;
     let secret = guard.object("v1", "Secret", "-tls");
     let stored = lab.api.read(&secret).await?;
@@ -171,6 +173,18 @@ async fn the_cert_manager_mode_serves_what_is_issued() -> Result<()> {
         all_serve(&lab, issued.certificate).await?;
         guard.wait_for_answer().await?;
     }
+    other_paths_are_allowed_and_change_nothing(&lab).await?;
+
+    let (path, bundle) = (guard.path().await?, guard.ca_bundle().await?);
+    lab.api.delete(&guard.object("v1", "Secret", "-path")).await?;
+    eventually("the path is replaced", async || Ok(guard.path().await? != path)).await?;
+    assert_eq!(guard.ca_bundle().await?, bundle);
+    guard.wait_for_answer().await?;
+
+    let other_ca = r#"patch mutatingwebhookconfiguration hpa-guard --type json
+        -p '[{"op": "add", "path": "/webhooks/0/clientConfig/caBundle", "value": "YQ=="}]'
+        --as system:serviceaccount:hpa-guard:hpa-guard"#;
+    assert_has(lab.kubectl(other_ca).await?.failure()?, &["only its webhooks' path"]);
     Ok(())
 }
 

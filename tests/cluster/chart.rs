@@ -84,7 +84,7 @@ async fn with_follow_ups_off_it_grants_exactly_the_released_rights() -> Result<(
     for flags in [
         "",
         "--set namespaces={shop,search}",
-        "--set namespaces={shop},tls.mode=cert-manager,audit.events=false",
+        "--set namespaces={shop},audit.events=false",
         &format!("-f '{ROOT}/tests/fixtures/released/values.yaml'"),
     ] {
         let released = rights(RELEASED_CHART, flags).await?;
@@ -99,8 +99,12 @@ async fn follow_ups_add_only_the_rights_that_the_manual_lists() -> Result<()> {
     let added = &rights(CHART, "").await? - &rights(RELEASED_CHART, "").await?;
     let mut listed = BTreeSet::new();
     for (verbs, group, resources) in [
-        ("get", "apps", "deployments statefulsets"),
-        ("get", "", "replicationcontrollers"),
+        ("get patch", "apps", "deployments statefulsets"),
+        ("get patch", "", "replicationcontrollers"),
+        ("get patch", "argoproj.io", "rollouts"),
+        ("get patch", "apps.openshift.io", "deploymentconfigs"),
+        ("patch", "argoproj.io", "rollouts/scale"),
+        ("patch", "apps.openshift.io", "deploymentconfigs/scale"),
         ("patch", "apps", "deployments/scale statefulsets/scale"),
         ("patch", "", "replicationcontrollers/scale"),
         ("list watch", "keda.sh", "scaledobjects"),
@@ -113,6 +117,34 @@ async fn follow_ups_add_only_the_rights_that_the_manual_lists() -> Result<()> {
         }
     }
     assert_eq!(added, listed);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_policy_covers_each_right_to_patch_and_no_other() -> Result<()> {
+    let third = format!("-f '{ROOT}/tests/fixtures/released-d720557/values.yaml'");
+    for flags in [
+        "",
+        &third,
+        &format!("{third} --set namespaces={{shop}},tls.mode=cert-manager"),
+        &format!("{third} --set followUp.enabled=false"),
+    ] {
+        let objects = rendered(CHART, flags).await?;
+        let targets = |rules: Vec<&Value>| -> BTreeSet<_> {
+            let of_rule = |rule: &Value| {
+                let rest = format!("{} {}", rule["apiGroups"], rule["resourceNames"]);
+                items(rule, "/resources").iter().map(|it| format!("{it} {rest}")).collect()
+            };
+            rules.into_iter().flat_map::<Vec<_>, _>(of_rule).collect()
+        };
+        let rights = objects.iter().flat_map(|object| items(object, "/rules"));
+        let to_patch = rights.filter(|rule| items(rule, "/verbs").contains(&json!("patch")));
+        let policy = of_kind(&objects, "ValidatingAdmissionPolicy");
+        let confined =
+            targets(items(policy, "/spec/matchConstraints/resourceRules").iter().collect());
+        assert!(confined.len() >= 2);
+        assert_eq!(targets(to_patch.collect()), confined, "{flags}");
+    }
     Ok(())
 }
 
@@ -178,7 +210,7 @@ async fn the_pod_is_restricted_its_rights_are_narrow_and_platform_values_are_val
         &["violates PodSecurity", "restricted"],
     );
     for right in [
-        "patch deploy",
+        "update deploy",
         "update deploy --subresource scale",
         "patch hpa",
         "list secrets -n hpa-guard",

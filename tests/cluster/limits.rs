@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use futures::future::try_join_all;
 use futures::{StreamExt, TryStreamExt};
 use lab::flood::{self, LARGEST_REVIEW_BYTES, post, review_of, review_with};
@@ -29,15 +29,13 @@ async fn connector(lab: &Lab) -> Result<TlsConnector> {
 async fn begin_request(
     connector: &TlsConnector,
     replica: &Replica,
+    path: &str,
 ) -> Result<TlsStream<TcpStream>> {
     let mut stream = connector
         .connect("hpa-guard.hpa-guard.svc".try_into()?, TcpStream::connect(replica.address).await?)
         .await?;
-    stream
-        .write_all(
-            b"POST /mutate HTTP/1.1\r\nHost: guard\r\nContent-Length: 1000000\r\n\r\n{\"request\":",
-        )
-        .await?;
+    let head = format!("POST {path} HTTP/1.1\r\nHost: guard\r\nContent-Length: 1000000\r\n\r\n");
+    stream.write_all((head + "{\"request\":").as_bytes()).await?;
     Ok(stream)
 }
 
@@ -56,7 +54,7 @@ async fn it_answers_through_floods_and_stays_under_the_charts_memory_limit() -> 
     at_rest(&lab, &web, &content_hpa(&web)).await?;
     let replica = guard.replicas().remove(0);
     let (pid, connector) = (replica.pid()?, connector(&lab).await?);
-    let target = guard.direct(&replica).await?;
+    let (target, path) = (guard.direct(&replica).await?, guard.path().await?);
 
     assert!(post(&target, review_of(LARGEST_REVIEW_BYTES)).await?.is_patched());
     let deep = ["[".repeat(1 << 20), "]".repeat(1 << 20)].concat();
@@ -75,12 +73,27 @@ async fn it_answers_through_floods_and_stays_under_the_charts_memory_limit() -> 
         client.post(url).header("padding", "x".repeat(33 << 10)).send().await?.status(),
         431
     );
-    let mut cut = begin_request(&connector, &replica).await?;
+    let mut cut = begin_request(&connector, &replica, &path).await?;
     cut.shutdown().await?;
     assert_has(rest_of(cut).await?, &["400 Bad Request", "cut short"]);
 
+    // Senders without the path fill a room of their own, and leave the API server's free.
+    let (stranger, mut stalled) =
+        ((guard.direct(&replica).await?.0, url.replace(&path, "/mutate")), Vec::new());
+    for _ in 0..50 {
+        let mut stream = begin_request(&connector, &replica, "/mutate").await?;
+        // Most are turned away, and may be reset.
+        let _ = stream.write_all(&vec![b' '; 900_000]).await;
+        stalled.push(stream);
+    }
+    assert_eq!(post(&stranger, review_of(5 << 20)).await?.status, 503);
+    assert!(post(&target, review_of(LARGEST_REVIEW_BYTES)).await?.is_patched());
+    drop(stalled);
+
     let oversized = review_of(LARGEST_REVIEW_BYTES + 1);
-    let refusals = try_join_all((0..200).map(|_| post(&target, oversized.clone()))).await?;
+    let refusals = try_join_all((0..200).map(|_| post(&target, oversized.clone())))
+        .await
+        .context("a flood")?;
     assert!(refusals.iter().all(|answer| answer.status == 413));
     flood::with_largest_reviews(&target).await?;
     assert!(replica.metric("hpa_guard_requests_rejected_total", "overloaded").await? > 0.0);
@@ -90,7 +103,7 @@ async fn it_answers_through_floods_and_stays_under_the_charts_memory_limit() -> 
         idle.push(TcpStream::connect(replica.address).await?);
     }
     let mut slow: Vec<_> = futures::stream::iter(0..1_000)
-        .map(|_| begin_request(&connector, &replica))
+        .map(|_| begin_request(&connector, &replica, &path))
         .buffered(16)
         .try_collect()
         .await?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use lab::objects::{Edit, crd, deployment, items, named, text};
-use lab::{BusyWriters, CHART, Helm, Lab, Options, eventually};
+use lab::{BusyWriters, CHART, Helm, Lab, Options, RETIRED_FLAGS, eventually};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, KeyPair, KeyUsagePurpose};
 use serde_json::{Value, json};
 
@@ -27,6 +27,8 @@ const SECOND: Release = Release {
     folder: "released-3719287",
     ledger: include_str!("../fixtures/released-3719287/replicaaudit.json"),
 };
+/// Its records have the second's form.
+const THIRD: Release = Release { folder: "released-d720557", ..SECOND };
 
 impl Release {
     fn chart(&self) -> String {
@@ -60,7 +62,8 @@ async fn parts_of_release(lab: &Lab, helm: Helm) -> Result<BTreeSet<String>> {
     for object in serde_saphyr::from_multiple::<Value>(&manifest)? {
         parts.insert(format!("{}/{}", text(&object, "/kind"), text(&object, "/metadata/name")));
         let arguments = items(&object, "/spec/template/spec/containers/0/args");
-        parts.extend(arguments.iter().map(Value::to_string));
+        let is_kept = |it: &&str| !RETIRED_FLAGS.iter().any(|flag| it.starts_with(flag));
+        parts.extend(arguments.iter().filter_map(Value::as_str).filter(is_kept).map(String::from));
     }
     Ok(parts)
 }
@@ -96,6 +99,15 @@ async fn every_pod_runs_this_version(lab: &Lab) -> Result<()> {
     Ok(())
 }
 
+/// By the steps in the changelog.
+async fn rolls_back(lab: &Lab, helm: Helm, web: &Value) -> Result<()> {
+    let force = if matches!(helm, Helm::V4) { "--force-conflicts" } else { "" };
+    lab.helm(helm, &format!("rollback hpa-guard 1 -n hpa-guard {force}")).await?.ok()?;
+    lab.guard().wait_for_rollout().await?;
+    let is_held = async || Ok(lab.api.ask(web, "?dryRun=All", 99).await?.ok()?.count() < 99);
+    eventually("the old pods hold a count", is_held).await.map(drop)
+}
+
 async fn upgrade_loses_nothing(
     lab: &Lab,
     helm: Helm,
@@ -108,15 +120,25 @@ async fn upgrade_loses_nothing(
     lab.api.create(&ledger).await?;
     let (parts, bundle) = (parts_of_release(lab, helm).await?, guard.ca_bundle().await?);
 
+    // The old pods do not serve the secret path, so writes may pass until they have gone.
     let busy = BusyWriters::start(&lab.api, web, 2, Duration::from_millis(100));
     lab.install_with(helm, CHART, flags).await?;
-    busy.were_unharmed_by(&format!("Helm {helm:?} {flags}")).await?;
+    let tally = busy.take_once_held().await?;
+    println!("Helm {helm:?} from {} {flags}: {tally}", from.folder);
+    assert_eq!(tally.failures, [""; 0]);
+    if from.folder == THIRD.folder {
+        let path = guard.path().await?;
+        let again = "--reuse-values --set failurePolicy=Fail,podLabels.round=second";
+        lab.install_with(helm, CHART, again).await?;
+        busy.were_unharmed_by("the next upgrade").await?;
+        assert_eq!(guard.path().await?, path);
+    }
     drop(busy);
     every_pod_runs_this_version(lab).await?;
 
     let lost = &parts - &parts_of_release(lab, helm).await?;
     assert!(lost.is_empty(), "{flags}: {lost:?}");
-    assert_eq!(lab.api.read(&guard.object("v1", "Secret", "-ca")).await?["data"], secret["data"]);
+    assert!(is_within(&secret["data"], &lab.api.read(&secret).await?["data"]));
     assert_eq!(guard.ca_bundle().await?, bundle);
     let definition = lab.api.read(&crd("replicaaudits.hpa-guard.io")).await?["spec"].take();
     let today = std::fs::read_to_string(format!("{CHART}/files/replicaaudits.yaml"))?;
@@ -127,7 +149,7 @@ async fn upgrade_loses_nothing(
     );
 
     // Only the new replicas can have seen this writer.
-    lab.api.ask(web, "?fieldManager=afterwards", 2).await?.ok()?;
+    lab.api.ask(web, "?fieldManager=afterwards", 5).await?.ok()?;
     let is_recorded = async || Ok(lab.api.read(&ledger).await?.to_string().contains("afterwards"));
     eventually("the new replicas have added to the records", is_recorded).await?;
     let stored = lab.api.read(&ledger).await?;
@@ -139,6 +161,9 @@ async fn upgrade_loses_nothing(
         }
     }
 
+    if from.folder == THIRD.folder {
+        rolls_back(lab, helm, web).await?;
+    }
     lab.helm(helm, "uninstall hpa-guard -n hpa-guard").await?.ok()?;
     eventually("the guard has stopped", async || {
         Ok(guard.all_replicas().iter().all(|replica| replica.pid().is_err()))
@@ -157,8 +182,8 @@ async fn upgrades_lose_nothing(helm: Helm) -> Result<()> {
     lab.create_restricted_namespace().await?;
     let web = deployment("web", 3);
     at_rest(&lab, &web, &content_hpa(&web)).await?;
-    for upgrade in [(FIRST, "--reuse-values"), (FIRST, &FIRST.values()), (SECOND, "--reuse-values")]
-    {
+    let reuse = "--reuse-values";
+    for upgrade in [(THIRD, reuse), (SECOND, reuse), (FIRST, reuse), (FIRST, &FIRST.values())] {
         upgrade_loses_nothing(&lab, helm, &web, upgrade).await?;
     }
     Ok(())

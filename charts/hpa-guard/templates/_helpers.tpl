@@ -44,6 +44,16 @@ namespace: {{ default .root.Release.Namespace .namespace | quote }}
 {{- end }}
 {{- end }}
 
+{{/* Where the guard pods share the secret path, and in mode managed their CA. */}}
+{{- define "hpa-guard.ownSecret" -}}
+{{- include "hpa-guard.fullname" . }}{{ include "hpa-guard.ownSecretSuffix" . }}
+{{- end }}
+
+{{/* The name changes with the mode, so that the pods of mode managed stop publishing their CA. */}}
+{{- define "hpa-guard.ownSecretSuffix" -}}
+{{- eq .Values.tls.mode "managed" | ternary "-ca" "-path" }}
+{{- end }}
+
 {{- define "hpa-guard.subjects" -}}
 subjects:
   - kind: ServiceAccount

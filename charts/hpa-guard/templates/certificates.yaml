@@ -1,12 +1,12 @@
 {{- $name := include "hpa-guard.fullname" . }}
-{{- if eq .Values.tls.mode "managed" }}
-# Empty, so that the chart renders the same each time. The guard pods store their CA in it.
+{{- $suffix := include "hpa-guard.ownSecretSuffix" . }}
+# Empty, so that the chart renders the same each time. The guard pods fill it.
 apiVersion: v1
 kind: Secret
 metadata:
-  {{- include "hpa-guard.metadata" (dict "root" . "suffix" "-ca") | nindent 2 }}
+  {{- include "hpa-guard.metadata" (dict "root" . "suffix" $suffix) | nindent 2 }}
 type: Opaque
-{{- else if eq .Values.tls.mode "cert-manager" }}
+{{- if eq .Values.tls.mode "cert-manager" }}
 {{- $dnsName := printf "%s.%s.svc" $name .Release.Namespace }}
 {{- $algorithm := empty .Values.tls.issuerRef | ternary "ECDSA" "RSA" }}
 {{- if .Capabilities.APIVersions.Has "cert-manager.io/v1/Certificate" }}
@@ -15,6 +15,7 @@ type: Opaque
 {{- $algorithm = dig "spec" "privateKey" "algorithm" $algorithm $installed }}
 {{- end }}
 {{- $key := dict "algorithm" $algorithm "rotationPolicy" "Always" }}
+---
 apiVersion: cert-manager.io/v1
 kind: Certificate
 metadata:

@@ -115,12 +115,13 @@ spec:
             - --retention={{ .Values.audit.retention }}
             - --shutdown-delay={{ .Values.shutdownDelay }}
             - --log-level={{ .Values.logLevel }}
+            - --webhook-configuration={{ $name }}
             {{- if $mountsCertificate }}
             - --tls-cert-file=/tls/tls.crt
             - --tls-key-file=/tls/tls.key
+            - --path-secret={{ include "hpa-guard.ownSecret" . }}
             {{- else }}
-            - --ca-secret={{ $name }}-ca
-            - --webhook-configuration={{ $name }}
+            - --ca-secret={{ include "hpa-guard.ownSecret" . }}
             - --service={{ $name }}
             - --ca-lifetime={{ .Values.tls.caLifetime }}
             - --certificate-lifetime={{ .Values.tls.certificateLifetime }}

@@ -1,8 +1,7 @@
 {{- $name := include "hpa-guard.fullname" . }}
-{{- $managed := eq .Values.tls.mode "managed" }}
 {{- $readsNamespaces := include "hpa-guard.watches" (list . "namespaces") }}
 
-{{- /* What the guard needs wherever it guards. It may never write an autoscaler or a template. */}}
+{{- /* What the guard needs wherever it guards. confinement.yaml limits each right to patch. */}}
 {{- define "hpa-guard.guardRules" -}}
 - apiGroups: [autoscaling]
   resources: [horizontalpodautoscalers]
@@ -42,7 +41,6 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "hpa-guard.metadata" (dict "root" .) | nindent 2 }}
-{{- if or $managed $readsNamespaces (not .Values.namespaces) }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -61,12 +59,10 @@ rules:
     {{- end }}
     verbs: [list, watch]
   {{- end }}
-  {{- if $managed }}
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [{{ $name }}]
     verbs: [get, list, watch, patch]
-  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -75,7 +71,6 @@ metadata:
   {{- include "hpa-guard.marks" (dict "root" .) | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
 {{ include "hpa-guard.subjects" . }}
-{{- end }}
 {{- range .Values.namespaces }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -92,8 +87,8 @@ metadata:
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}}
 {{ include "hpa-guard.subjects" $ }}
 {{- end }}
-{{- if $managed }}
 ---
+{{- /* One name in every mode, so that a change of mode takes the old right away first. */}}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
@@ -102,7 +97,7 @@ rules:
   # With a name, create covers only a server-side apply, which is how a deleted Secret comes back.
   - apiGroups: [""]
     resources: [secrets]
-    resourceNames: [{{ $name }}-ca]
+    resourceNames: [{{ include "hpa-guard.ownSecret" . }}]
     verbs: [get, list, watch, create, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -111,7 +106,6 @@ metadata:
   {{- include "hpa-guard.metadata" (dict "root" . "suffix" "-ca") | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-ca}
 {{ include "hpa-guard.subjects" . }}
-{{- end }}
 {{- if and .Values.audit.replicaAudits .Values.audit.aggregateToView }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -12,7 +12,7 @@ clientConfig:
     name: {{ include "hpa-guard.fullname" . }}
     namespace: {{ .Release.Namespace | quote }}
     port: {{ include "hpa-guard.servicePort" . }}
-    path: /mutate
+    {{- /* No path: the guard patches in a secret one. */}}
   {{- if eq .Values.tls.mode "secret" }}
   {{- $missing := "tls.mode=secret needs tls.caBundle; pass it with --set-file" }}
   caBundle: {{ required $missing .Values.tls.caBundle | b64enc }}

@@ -92,6 +92,8 @@ pub enum Code {
     GuardNotEnforcing,
     /// The guard has lost its watch on HPAs.
     GuardStale,
+    /// The admission policy that limits the guard's rights is missing, or does not deny.
+    GuardUnconfined,
     /// Without the guard, nothing would hold this freeze or floor.
     FreezeWouldEnd,
     /// Without the guard, the workload would stay at 0.

@@ -7,6 +7,7 @@ use super::{Code, Finding, Inventory, ScaledWorkload};
 use crate::cli::coverage::{Coverage, GuardState};
 use crate::cli::objects::workload::Workload;
 use crate::model::WorkloadRef;
+use crate::text;
 
 pub(super) fn kind(
     autoscaled: &ScaledWorkload,
@@ -37,6 +38,17 @@ pub fn no_audit_crd() -> Finding {
     let fix =
         "--reuse-values --set audit.replicaAudits=true  # add it to a helm upgrade of the guard";
     Finding::new(Code::NoAuditCrd, Info, "", "crd/replicaaudits.hpa-guard.io", message, fix)
+}
+
+/// `name` is that of the release's cluster-wide objects.
+pub fn unconfined(name: &str) -> Finding {
+    let message = format!(
+        "ValidatingAdmissionPolicy {name} is missing, or no binding of that name makes it deny, \
+         so nothing limits what the guard's account may patch"
+    );
+    let fix = "--reuse-values  # a helm upgrade of the guard with this flag installs both";
+    let object = text::object("clusterrole", name);
+    Finding::new(Code::GuardUnconfined, Warning, "", &object, message, fix)
 }
 
 /// What a dry run of an update that keeps the count came to, if it did not simply pass.

@@ -137,9 +137,16 @@ async fn dry_run(
     }
 }
 
-async fn webhooks(client: &Client) -> Result<Vec<MutatingWebhook>> {
+/// One for each release of the guard.
+pub async fn configurations(client: &Client) -> Result<Vec<MutatingWebhookConfiguration>> {
     let api = Api::<MutatingWebhookConfiguration>::all(client.clone());
-    let configurations = api.list(&ListParams::default()).await?.into_iter();
+    let mut all = api.list(&ListParams::default()).await?.items;
+    all.retain(|one| one.webhooks.iter().flatten().any(|webhook| webhook.name == UPDATES_WEBHOOK));
+    Ok(all)
+}
+
+async fn webhooks(client: &Client) -> Result<Vec<MutatingWebhook>> {
+    let configurations = configurations(client).await?.into_iter();
     let all = configurations.filter_map(|configuration| configuration.webhooks).flatten();
     Ok(all.filter(|webhook| webhook.name == UPDATES_WEBHOOK).collect())
 }

@@ -76,10 +76,14 @@ pub struct Options {
 #[derive(Args)]
 #[command(next_help_heading = "Certificates")]
 struct Certificates {
-    /// The Secret, in the server's own namespace, in which the guard pods share their CA
+    /// The Secret, in the server's own namespace, in which the guard pods share their CA and
+    /// the secret path on which they believe a review
     #[arg(long, env = "HPA_GUARD_CA_SECRET", default_value = "hpa-guard-ca")]
     ca_secret: String,
-    /// The MutatingWebhookConfiguration whose caBundle to keep current
+    /// The Secret in which they share the path under --tls-cert-file
+    #[arg(long, env = "HPA_GUARD_PATH_SECRET", default_value = "hpa-guard-path")]
+    path_secret: String,
+    /// The MutatingWebhookConfiguration whose path and caBundle to keep current
     #[arg(long, env = "HPA_GUARD_WEBHOOK_CONFIGURATION", default_value = "hpa-guard")]
     webhook_configuration: String,
     /// The Service that the API server calls
@@ -144,7 +148,8 @@ impl Options {
                 admission_address: (self.address, self.port).into(),
                 status_address: (self.address, self.status_port).into(),
                 client_ca: self.certificates.client_ca_file.take(),
-                certificates: self.certificates.into_source(namespace),
+                shared: self.certificates.shared(&namespace),
+                certificates: self.certificates.into_source(&namespace),
                 events: self.events,
                 namespace_label: self.namespace_label,
                 retention: self.replica_audits.then_some(self.retention),
@@ -156,15 +161,21 @@ impl Options {
 }
 
 impl Certificates {
-    fn into_source(self, namespace: String) -> tls::Source {
+    fn shared(&self, namespace: &str) -> tls::Shared {
+        let secret = if self.tls_cert_file.is_some() { &self.path_secret } else { &self.ca_secret };
+        tls::Shared {
+            namespace: namespace.to_owned(),
+            secret: secret.clone(),
+            webhook_configuration: self.webhook_configuration.clone(),
+        }
+    }
+
+    fn into_source(self, namespace: &str) -> tls::Source {
         if let (Some(certificate), Some(key)) = (self.tls_cert_file, self.tls_key_file) {
             return tls::Source::Files(tls::Files { certificate, key });
         }
         tls::Source::Managed(tls::Managed {
-            namespace,
-            secret: self.ca_secret,
-            webhook_configuration: self.webhook_configuration,
-            service: self.service,
+            dns_name: format!("{}.{namespace}.svc", self.service),
             ca_lifetime: self.ca_lifetime,
             leaf_lifetime: self.certificate_lifetime,
         })

@@ -1,4 +1,4 @@
-//! Reviews that no write stands behind, sent straight to the replicas.
+//! Reviews that no write stands behind, sent straight to the replicas by one who has the path.
 
 use anyhow::Result;
 use lab::objects::{Edit, named, text};

@@ -12,8 +12,10 @@ use crate::objects::{self, Edit, text};
 use crate::{Helm, Lab, Replica, eventually};
 
 pub const CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../charts/hpa-guard");
-/// The version of both releases so far.
-pub const RELEASED_VERSION: &str = "0.1.0";
+pub const RELEASED_VERSIONS: [&str; 2] = ["0.1.0", "0.2.0"];
+/// Flags that a released chart may pass, and today's binary does not know.
+pub const RETIRED_FLAGS: [&str; 3] =
+    ["--keep-dropped-count-for", "--helm-client-side", "--hand-back-for"];
 /// The chart of the first release.
 pub const RELEASED_CHART: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../fixtures/released/chart");
 /// The name of the release, its namespace and its objects.
@@ -116,6 +118,14 @@ impl Guard<'_> {
         ))?)
     }
 
+    /// The secret path, once the guard has published it.
+    pub async fn path(&self) -> Result<String> {
+        let webhooks = self.0.api.read(&self.webhooks()).await?;
+        let path = text(&webhooks, "/webhooks/0/clientConfig/service/path");
+        ensure!(!path.is_empty(), "the webhook has no path");
+        Ok(path.to_owned())
+    }
+
     /// A client that calls one replica as the API server would, but without its certificate.
     pub async fn direct(&self, replica: &Replica) -> Result<Target> {
         self.target_at(replica.address).await
@@ -132,7 +142,7 @@ impl Guard<'_> {
             .no_proxy()
             .resolve(&host, address)
             .build()?;
-        Ok((client, format!("https://{host}:{}/mutate", address.port())))
+        Ok((client, format!("https://{host}:{}{}", address.port(), self.path().await?)))
     }
 
     /// Also waits for the old replicas to stop.

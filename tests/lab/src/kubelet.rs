@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicUsize, Ordering};
 use std::time::Duration;
@@ -11,12 +11,14 @@ use anyhow::Result;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
+use tokio::process::Command;
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 use crate::control_plane::ControlPlane;
+use crate::guard::{RELEASED_VERSIONS, RETIRED_FLAGS};
 use crate::objects::{self, Edit, text};
-use crate::{Api, Options, Processes, RELEASED_VERSION, Replica, network};
+use crate::{Api, Options, Processes, Replica, network};
 
 pub struct Node {
     pub api: Api,
@@ -70,9 +72,16 @@ impl Node {
         Ok(node)
     }
 
-    pub fn binary_in(&self, image: &str) -> &Path {
-        let is_released = image.ends_with(&format!(":{RELEASED_VERSION}"));
-        self.released_binary.as_deref().filter(|_| is_released).unwrap_or(&self.binary)
+    /// Without a released binary, today's stands in for it, with the flags that it still knows.
+    pub fn command_for(&self, image: &str, mut arguments: Vec<String>) -> Command {
+        let is_released = RELEASED_VERSIONS.iter().any(|tag| image.ends_with(&format!(":{tag}")));
+        let released = self.released_binary.as_deref().filter(|_| is_released);
+        if is_released && released.is_none() {
+            arguments.retain(|it| !RETIRED_FLAGS.iter().any(|flag| it.starts_with(flag)));
+        }
+        let mut command = self.processes.command(released.unwrap_or(&self.binary));
+        command.args(arguments);
+        command
     }
 
     fn notice(self: &Arc<Self>, pod: &Value, is_deleted: bool) {

@@ -40,7 +40,7 @@ pub use api::{Api, Reply};
 pub use assertions::{assert_has, column};
 pub use busy_writers::{BusyWriters, Tally};
 pub use control_plane::{HOSTILE_USER, NodeNetwork, OPERATOR_USER};
-pub use guard::{CHART, Guard, RELEASE, RELEASED_CHART, RELEASED_VERSION};
+pub use guard::{CHART, Guard, RELEASE, RELEASED_CHART, RETIRED_FLAGS};
 pub use metrics::{Load, Metrics, sum_of};
 pub use process::{Output, Processes, memory_bytes};
 pub use replica::Replica;
@@ -59,7 +59,7 @@ const PATIENCE: Duration = Duration::from_secs(90);
 pub struct Options {
     /// What the chart's pods run.
     pub binary: PathBuf,
-    /// What they run instead if their image has the tag `RELEASED_VERSION`.
+    /// What they run instead if their image has the tag of a released version.
     pub released_binary: Option<PathBuf>,
     /// With none, no controller manager is started.
     pub controllers: &'static str,

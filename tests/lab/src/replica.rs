@@ -131,8 +131,13 @@ impl Replica {
         let config =
             kubeconfig(node.api_proxy, &self.processes, text(&token.body, "/status/token"));
 
-        let mut command =
-            self.processes.command(node.binary_in(text(pod, "/spec/containers/0/image")));
+        let mount = |argument: String, volume: &Volume| {
+            let folder = volume.folder.display();
+            argument.replace(&format!("={}/", volume.mount_path), &format!("={folder}/"))
+        };
+        let arguments = items(pod, "/spec/containers/0/args").iter().filter_map(Value::as_str);
+        let arguments = arguments.map(|it| volumes.iter().fold(it.to_owned(), mount)).collect();
+        let mut command = node.command_for(text(pod, "/spec/containers/0/image"), arguments);
         command
             .env("KUBECONFIG", self.processes.write(&format!("{}.kubeconfig", self.name), config)?)
             .env("HOSTNAME", &self.name);
@@ -142,15 +147,6 @@ impl Replica {
                 "the lab cannot fill {variable}"
             );
             command.env(text(variable, "/name"), self.address.ip().to_string());
-        }
-        for argument in items(pod, "/spec/containers/0/args").iter().filter_map(Value::as_str) {
-            let mount = |argument: String, volume: &Volume| {
-                argument.replace(
-                    &format!("={}/", volume.mount_path),
-                    &format!("={}/", volume.folder.display()),
-                )
-            };
-            command.arg(volumes.iter().fold(argument.to_owned(), mount));
         }
         Ok(command)
     }

@@ -1,6 +1,6 @@
 //! Each finding, the states that print it, and what each command of its fix must do.
 
-use Scene::{AsItIs, CutOff, Killed, Labelled, NoMetrics, NoRecords};
+use Scene::{AsItIs, CutOff, Killed, Labelled, NoMetrics, NoPolicy, NoRecords};
 use State::{Audit, Enforce, NoGuard};
 use Step::{Cures, Edits, Lowers, Shows, Stores, Twin};
 
@@ -34,6 +34,7 @@ pub enum Scene {
     /// On the namespace `tea`.
     Labelled(&'static str, &'static str),
     NoRecords,
+    NoPolicy,
     CutOff,
     Killed,
     NoMetrics,
@@ -148,6 +149,7 @@ pub const CASES: &[Case] = &[
     case(GUARDED, "info guard-skips-namespace hpa-guard", &[Cures])
         .after(Labelled("hpa-guard.io/ignore", "true")),
     case(GUARDED, "info no-audit-crd crd/replicaaudits.hpa-guard.io", &[Cures]).after(NoRecords),
+    case(ENFORCED, "warning guard-unconfined clusterrole/hpa-guard", &[Cures]).after(NoPolicy),
     case(GUARDED, "warning guard-stale hpa-guard", &[Shows("hpa-guard-")]).after(CutOff),
     case(GUARDED, "error guard-not-called hpa-guard", &[Shows("hpa-guard-")]).after(Killed),
     case(ANY, "error no-metrics-api apiservice/metrics.k8s.io", &[Shows("metrics.k8s.io")])

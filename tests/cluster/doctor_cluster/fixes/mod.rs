@@ -106,6 +106,9 @@ async fn set_scene(lab: &Lab, scene: Scene) -> Result<&'static str> {
             lab.install(flags).await?;
             let _ = lab.api.delete(&crd("replicaaudits.hpa-guard.io")).await;
         }
+        Scene::NoPolicy => {
+            lab.kubectl("delete validatingadmissionpolicy hpa-guard").await?.ok()?;
+        }
         Scene::CutOff => lab.guard().cut_off(true),
         Scene::Killed => {
             for pod in lab.guard().replicas() {

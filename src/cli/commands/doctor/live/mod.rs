@@ -1,5 +1,6 @@
 //! Checks the autoscalers of a namespace, or of the cluster.
 
+mod confinement;
 mod holds;
 pub mod leaving;
 mod updates;
@@ -61,6 +62,7 @@ pub async fn check(reader: &ClusterReader<'_>, selector: Option<&str>) -> Result
     let has_wanted = |one: &&ScaledWorkload| one.all().any(|hpa| is_wanted(&hpa));
     let workloads = inventory.autoscaled.iter().filter(has_wanted);
     found.extend(updates::check(reader.client, &inventory, workloads).await);
+    found.extend(confinement::check(reader.client).await);
 
     report.guard_answered_in = inventory.installation.answered_in().map(String::from);
     report.findings.extend(found.into_iter().chain(inventory.installation.findings()));
