@@ -200,6 +200,29 @@ async fn the_package_installs_upgrades_and_uninstalls_and_leaves_only_the_record
 }
 
 #[tokio::test]
+async fn install_yaml_gives_a_guard_that_holds_a_write_and_can_be_applied_again() -> Result<()> {
+    let lab = Lab::start(options()).await?;
+    let mut script =
+        lab.processes().command(format!("{ROOT}/scripts/install-manifest.sh").as_ref());
+    script.env("HELM", lab.tools.helm(Helm::V4));
+    let manifest =
+        Output::of(script, "example.com/hpa-guard --set statusPort=28080").await?.ok()?.stdout;
+    assert!(manifest.contains("example.com/hpa-guard:") && !manifest.contains("managed-by: Helm"));
+    let (file, web) = (lab.file("install.yaml", manifest)?, deployment("web", 3));
+
+    lab.kubectl(&format!("apply -f {file}")).await?.ok()?;
+    lab.guard().wait_for_rollout().await?;
+    lab.guard().wait_for_answer().await?;
+    at_rest(&lab, &web, &content_hpa(&web)).await?;
+    assert_eq!(lab.api.ask(&web, "", 2).await?.ok()?.count(), 3);
+
+    let patched = lab.api.read(&lab.guard().webhooks()).await?;
+    lab.kubectl(&format!("apply -f {file}")).await?.ok()?;
+    assert_eq!(lab.api.read(&lab.guard().webhooks()).await?["webhooks"], patched["webhooks"]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn the_pod_is_restricted_its_rights_are_narrow_and_platform_values_are_valid() -> Result<()> {
     let lab = crate::support::guarded("").await?;
     // The guard's pods run in this namespace, so they passed what this one fails.

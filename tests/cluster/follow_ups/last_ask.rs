@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use lab::objects::{Edit, container, hpa, named, workload};
-use lab::{Lab, eventually};
+use lab::{Lab, Load, eventually};
 use serde_json::{Value, json};
 
 use super::{App, NOTE, as_kedas, of_release, outlast, recorded, records_are, scaled_object};
-use crate::support::{assert_has, content_hpa, guarded, name};
+use crate::support::{assert_has, content_hpa, guarded, name, settle_at};
 
 fn stranded_message(lab: &Lab, app: &App) -> String {
     let records = lab.guard().records().into_iter();
@@ -104,7 +104,9 @@ async fn every_tool_that_deploys_once_gets_its_count() -> Result<()> {
         lab.kubectl(&format!("apply {flags} -f {file}")).await?.ok().map(drop)
     };
     let asking = |app: &App, count: i64| app.workload.with_spec(json!({"replicas": count}));
+    lab.metrics.set("fewer", Load::Cpu(0));
     apply(json!([fewer.workload, fewer.hpa]), "").await?;
+    settle_at(&lab, &fewer.workload, &fewer.hpa, 3).await?;
     lab.api.ask(&asleep.workload, "/scale", 0).await?.ok()?;
     lab.guard().catch_up().await?;
 
