@@ -131,8 +131,8 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - uses: sigstore/cosign-installer@v4.0.0
-      - uses: anchore/sbom-action/download-syft@v0
+      - uses: sigstore/cosign-installer@v4.1.2
+      - uses: anchore/sbom-action/download-syft@v0.24.0
       - name: Join the images under one tag, and sign them with their SBOM
         run: |
           docker login "${IMAGE%%/*}" -u "$GITHUB_ACTOR" --password-stdin <<<"$GH_TOKEN"

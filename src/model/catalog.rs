@@ -46,7 +46,7 @@ impl Catalog {
         let (old, _) =
             self.by_name.find_entry(named, |one| is(one, kind, namespace, name)).ok()?.remove();
         let target = hash(&self.hasher, namespace, &old.target.name);
-        self.by_target.find_entry(target, |one| Arc::ptr_eq(one, &old)).ok()?.remove();
+        self.by_target.find_entry(target, |one| is(one, kind, namespace, name)).ok()?.remove();
         Some(old)
     }
 

@@ -2,7 +2,6 @@
 
 use std::cmp::Reverse;
 use std::collections::HashMap;
-use std::ptr;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
@@ -276,8 +275,7 @@ impl Ledger {
             latest_of_writer.entry(run.record.writer()).or_insert(place);
         }
         let pinned = self.pinned();
-        let is_pinned =
-            |place: usize| pinned.iter().any(|&run| ptr::eq(run, &raw const self.history[place]));
+        let is_pinned = |place: usize| pinned.contains(&&self.history[place]);
         let candidates = (0..self.history.len()).filter(|&place| !is_pinned(place));
         let dispensability = |&place: &usize| {
             let record = &self.history[place].record;
