@@ -27,7 +27,7 @@ where
     }
 }
 
-/// The same for a kind that is known only at run time.
+/// The API of a kind that is known only at run time, in one namespace or in all.
 pub fn dynamic(
     client: &Client,
     resource: &ApiResource,

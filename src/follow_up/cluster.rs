@@ -75,7 +75,8 @@ impl Cluster {
         Self { client, has_ledgers, versions: Mutex::default() }
     }
 
-    /// As far as it is known. A record is filed by its group alone.
+    /// The kind's API version, or `v1` if it has not been looked up. A record is filed by its
+    /// group alone.
     pub fn api_version(&self, kind: &Kind) -> String {
         kind.api_version(self.versions.lock().get(&kind.qualified_resource()).map_or("v1", |it| it))
     }
@@ -135,7 +136,7 @@ impl Cluster {
         History::of(&ledger.unwrap_or_default())
     }
 
-    /// Those that target the workload, as they are stored now.
+    /// The autoscalers that target the workload, as they are stored now.
     pub async fn autoscalers(&self, workload: &WorkloadRef) -> Result<AutoscalerSet> {
         let list = async |kind, api: Api<DynamicObject>| {
             let mut found = Vec::new();

@@ -133,13 +133,13 @@ impl AutoscalerSet {
         &self.all
     }
 
-    /// Those that set the count: each HPA, and a paused ScaledObject that has given up its own.
+    /// The autoscalers that set the count: each HPA, and a paused ScaledObject that has none.
     pub fn members(&self) -> impl Iterator<Item = &Autoscaler> + Clone {
         let all = self.all.iter().map(Arc::as_ref);
         all.filter(|one| !one.is_scaled_object() || (one.paused && !self.has_kedas_hpa))
     }
 
-    /// Those whose annotations count. KEDA's copy on its HPA is often stale, and gives way.
+    /// The autoscalers whose annotations count. KEDA's copy on its HPA is often stale.
     pub fn configured_by(&self) -> impl Iterator<Item = &Autoscaler> + Clone {
         self.all.iter().map(Arc::as_ref).filter(|one| match one.kind {
             AutoscalerKind::ScaledObject => one.paused || self.has_kedas_hpa,

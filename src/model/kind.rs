@@ -40,7 +40,7 @@ impl Kind {
         &KNOWN[..4]
     }
 
-    /// Those that the chart always sends. It sends ReplicaSets only to those who ask for it.
+    /// The kinds that the chart always sends. It sends ReplicaSets only if it is asked to.
     pub fn always_guarded() -> &'static [Self] {
         &KNOWN[1..]
     }

@@ -35,7 +35,7 @@ impl ObjectRef {
         group_of(&self.api_version)
     }
 
-    /// As the HPA controller resolves it, which also takes a kind all in lower case.
+    /// Whether the HPA controller would find this kind by it, as it does one all in lower case.
     pub fn resolves_to(&self, group: &str, kind: &str) -> bool {
         let in_lower_case = kind.bytes().map(|byte| byte.to_ascii_lowercase());
         self.group() == group && (self.kind == kind || self.kind.bytes().eq(in_lower_case))
@@ -66,7 +66,7 @@ impl WorkloadRef {
         Self { namespace, group, kind, name }
     }
 
-    /// A review can be forged, and what it names is remembered.
+    /// A review may come before its name is validated, and what it names is remembered.
     pub fn is_plausible(&self) -> bool {
         self.namespace.len().max(self.name.len()) <= MAX_NAME_BYTES
     }

@@ -16,7 +16,7 @@ const LABELS: [&str; 4] = ["action", "reason", "mode", "workload_namespace"];
 
 pub struct Decisions {
     counter: IntCounterVec,
-    /// Those that have a series, if the label is on.
+    /// The namespaces that have a series, if the label is on.
     namespaces: Option<Mutex<HashSet<Name>>>,
 }
 

@@ -27,7 +27,7 @@ pub struct Managed {
 /// What one replica knows of the CAs.
 pub(super) struct Signer<'a> {
     settings: &'a Managed,
-    /// Those in the Secret.
+    /// The CAs in the Secret.
     pub authorities: Vec<Authority>,
     /// The `caBundle` as this replica last left it.
     bundle: Vec<u8>,

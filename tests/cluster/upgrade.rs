@@ -1,13 +1,13 @@
 //! From each released chart, its values and what its server stored, to today's.
 //!
-//! The old pods run today's binary, unless `LAB_RELEASED_BINARY` names a released one.
+//! The old pods run today's binary.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::Result;
 use lab::objects::{Edit, crd, deployment, items, named, text};
-use lab::{BusyWriters, CHART, Helm, Lab, Options, RETIRED_FLAGS, eventually};
+use lab::{BusyWriters, CHART, Helm, Lab, RETIRED_FLAGS, eventually};
 use rcgen::{BasicConstraints, CertificateParams, DnType, IsCa, KeyPair, KeyUsagePurpose};
 use serde_json::{Value, json};
 
@@ -173,9 +173,7 @@ async fn upgrade_loses_nothing(
 }
 
 async fn upgrades_lose_nothing(helm: Helm) -> Result<()> {
-    let released_binary = std::env::var_os("LAB_RELEASED_BINARY").map(std::fs::canonicalize);
-    let lab =
-        Lab::start(Options { released_binary: released_binary.transpose()?, ..options() }).await?;
+    let lab = Lab::start(options()).await?;
     for kind in ["ServiceMonitor", "PrometheusRule"] {
         lab.define("monitoring.coreos.com/v1", kind, json!({})).await?;
     }

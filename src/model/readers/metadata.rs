@@ -60,7 +60,7 @@ struct SpecFields {
     target: Option<IgnoredAny>,
 }
 
-/// Those that are read and are strings. YAML makes a boolean of an unquoted `off`.
+/// The annotations that the rules read, if they are strings. YAML makes a boolean of `off`.
 #[derive(Debug, Default)]
 struct Annotations(Vec<(String, String)>);
 

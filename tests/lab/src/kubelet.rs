@@ -24,7 +24,6 @@ pub struct Node {
     pub api: Api,
     pub processes: Arc<Processes>,
     pub binary: PathBuf,
-    released_binary: Option<PathBuf>,
     /// Beside a real node it only lists them, for the metrics.
     runs_pods: bool,
     /// The way by which the guard reaches the API server.
@@ -49,7 +48,6 @@ impl Node {
             api: plane.api("admin")?,
             processes: Arc::clone(&plane.processes),
             binary: options.binary.clone(),
-            released_binary: options.released_binary.clone(),
             runs_pods: options.real_node.is_none(),
             api_proxy: proxy.local_addr()?,
             is_api_cut: watch::Sender::new(false),
@@ -72,14 +70,13 @@ impl Node {
         Ok(node)
     }
 
-    /// Without a released binary, today's stands in for it, with the flags that it still knows.
+    /// Today's binary stands in for a released one, with the flags that it still knows.
     pub fn command_for(&self, image: &str, mut arguments: Vec<String>) -> Command {
         let is_released = RELEASED_VERSIONS.iter().any(|tag| image.ends_with(&format!(":{tag}")));
-        let released = self.released_binary.as_deref().filter(|_| is_released);
-        if is_released && released.is_none() {
+        if is_released {
             arguments.retain(|it| !RETIRED_FLAGS.iter().any(|flag| it.starts_with(flag)));
         }
-        let mut command = self.processes.command(released.unwrap_or(&self.binary));
+        let mut command = self.processes.command(&self.binary);
         command.args(arguments);
         command
     }

@@ -59,8 +59,6 @@ const PATIENCE: Duration = Duration::from_secs(90);
 pub struct Options {
     /// What the chart's pods run.
     pub binary: PathBuf,
-    /// What they run instead if their image has the tag of a released version.
-    pub released_binary: Option<PathBuf>,
     /// With none, no controller manager is started.
     pub controllers: &'static str,
     pub api_server_flags: &'static [&'static str],
@@ -75,7 +73,6 @@ impl Options {
     pub fn new(binary: impl Into<PathBuf>) -> Self {
         Self {
             binary: binary.into(),
-            released_binary: None,
             controllers: "horizontalpodautoscaling,deployment,replicaset,replicationcontroller,\
                           statefulset,garbagecollector",
             api_server_flags: &[],

@@ -101,7 +101,7 @@ impl Writer {
         }
     }
 
-    /// As `Record::writer`.
+    /// The user, and what its client calls itself.
     pub fn identity(&self) -> (&str, &str) {
         (&self.user, &self.field_manager)
     }

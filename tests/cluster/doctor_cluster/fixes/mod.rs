@@ -20,9 +20,9 @@ fn every_code_has_a_case() {
     // A unit test keeps this table complete.
     let manual = include_str!("../../../../docs/troubleshooting.md");
     let (_, table) = manual.split_once("## Finding codes").unwrap();
-    // The test of leaving follows the fixes of these.
-    let (table, _) = table.split_once("`doctor --before-uninstall` has its own").unwrap();
-    let rows = table.lines().filter_map(|row| row.strip_prefix("| `")?.split('`').next());
+    // The test of leaving follows the fixes of the codes about being without the guard.
+    let rows = table.lines().filter(|row| !row.contains("ithout the guard"));
+    let rows = rows.filter_map(|row| row.strip_prefix("| `")?.split('`').next());
     assert_eq!(rows.collect::<BTreeSet<_>>(), CASES.iter().map(Case::code).collect());
 
     for case in CASES {
