@@ -42,11 +42,7 @@ pub async fn run(node: &Node, image: &str, previous_image: &str) -> Result<()> {
 
     // The API server does not repeat a call that was under way or was refused. It fails open.
     pods[1].kill(node, "SIGKILL").await?;
-    let tally = writes.busy.take_once_held().await?;
-    println!("a process killed by SIGKILL: {tally}; it went through {:?}", writes.counts.seen()?);
-    ensure!(tally.failures.is_empty(), "{:?}", tally.failures);
-    writes.counts = Counts::watch(&lab.api, &web).await?;
-    writes.were_unharmed_by("the time after it").await?;
+    writes.outlasted_the_gap_of("a process killed by SIGKILL", lab, &web).await?;
     drop(writes);
 
     it_outlasts_a_flood_under_its_memory_limit(node).await?;
@@ -54,7 +50,7 @@ pub async fn run(node: &Node, image: &str, previous_image: &str) -> Result<()> {
         hangs::no_write_fails(node, &web, hang, victims).await?;
     }
     helm(lab, "uninstall hpa-guard").await?;
-    upgrades_leave_no_gap(node, &web, image, previous_image).await?;
+    upgrades_fail_no_write(node, &web, image, previous_image).await?;
 
     // `--reuse-values` keeps an earlier release's timeout. The liveness probe then ends the wait.
     helm(lab, &format!("upgrade hpa-guard '{CHART}' --set timeoutSeconds=2 {image}")).await?;
@@ -98,6 +94,15 @@ impl Writes {
         ensure!(counts == [COUNT], "{event}: the count went through {counts:?}");
         Ok(())
     }
+
+    /// Writes may have got past the guard, but none may have failed, and none gets past it now.
+    async fn outlasted_the_gap_of(&mut self, event: &str, lab: &Lab, web: &Value) -> Result<()> {
+        let tally = self.busy.take_once_held().await?;
+        println!("{event}: {tally}; the count went through {:?}", self.counts.seen()?);
+        ensure!(tally.failures.is_empty(), "{event}: {:?}", tally.failures);
+        self.counts = Counts::watch(&lab.api, web).await?;
+        self.were_unharmed_by("the time after it").await
+    }
 }
 
 async fn port_forward_reaches_the_status_port(lab: &Lab) -> Result<()> {
@@ -124,7 +129,7 @@ async fn it_outlasts_a_flood_under_its_memory_limit(node: &Node) -> Result<()> {
     Ok(())
 }
 
-async fn upgrades_leave_no_gap(
+async fn upgrades_fail_no_write(
     node: &Node,
     web: &Value,
     image: &str,
@@ -137,11 +142,15 @@ async fn upgrades_leave_no_gap(
 
     // With this API the cluster looks like EKS, where the default port is another.
     lab.define("vpcresources.k8s.aws/v1beta1", "SecurityGroupPolicy", json!({})).await?;
-    for (values, port) in [("--reuse-values", 10250), ("--reset-values", 9443)] {
+    let upgrade = async |values: &str, port: u16| {
         helm(lab, &format!("upgrade hpa-guard '{CHART}' {values} {image}")).await?;
         let pods = Pod::all_at_rest(node).await?;
         ensure!(pods.iter().all(|pod| pod.address.port() == port), "the port is not {port}");
-        writes.were_unharmed_by(&format!("an upgrade with {values}")).await?;
-    }
-    Ok(())
+        Ok(())
+    };
+    // The released chart's pods do not serve the secret path. Later upgrades keep that path.
+    upgrade("--reuse-values", 10250).await?;
+    writes.outlasted_the_gap_of("an upgrade with --reuse-values", lab, web).await?;
+    upgrade("--reset-values", 9443).await?;
+    writes.were_unharmed_by("a second upgrade, with --reset-values").await
 }
