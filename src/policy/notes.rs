@@ -197,7 +197,7 @@ fn after_same_count(write: &Write, has_autoscaler: bool, now: Timestamp) -> Note
     let Some(note) = before.open_note(now).filter(|note| !is_spent(note)) else {
         return if before.note.is_some() { NoteEdit::Sweep } else { NoteEdit::Leave };
     };
-    let (ends_it, confirms_it) = match write.manifest {
+    let (ends_it, carries_it) = match write.manifest {
         // kapp stores the manifest of its held write in a second one.
         Manifest::Count(count) => (count != note.asked, true),
         Manifest::NoCount => (note.is_by(write) && !note.awaits_autoscaler, false),
@@ -205,13 +205,14 @@ fn after_same_count(write: &Write, has_autoscaler: bool, now: Timestamp) -> Note
             // These send the count of their manifest only if it differs from the live one.
             let sends_differences = matches!(write.tool, Tool::Helm | Tool::TerraformResource);
             let may_name_it = sends_differences || (note.is_by(write) && !note.is_dropped);
-            (may_name_it || !write.keeps_note, false)
+            // After each new template, its controller puts a Rollout back in its own spelling.
+            (may_name_it || !write.keeps_note, write.tool == Tool::ArgoRollouts)
         }
     };
     if ends_it {
         return NoteEdit::End;
     }
-    let current = before.current_note(now).filter(|note| confirms_it || note.awaits_autoscaler);
+    let current = before.current_note(now).filter(|note| carries_it || note.awaits_autoscaler);
     current.map_or(NoteEdit::Leave, |note| NoteEdit::Set(carried(note, write)))
 }
 

@@ -38,6 +38,22 @@ fn a_note_outweighs_each_review_that_would_have_ended_it() {
 }
 
 #[test]
+fn a_repeat_gives_its_time_and_its_writer_and_the_note_gives_the_rest() {
+    let repeat = Ask {
+        time: at(50),
+        count: 9,
+        evidence: Evidence::DryRun,
+        user: "eve".into(),
+        uid: "a".into(),
+        ..Ask::default()
+    };
+    let mut memories = Memories::default();
+    memories.absorb(Event::Held(repeat.clone()).into());
+    let expected = Ask { evidence: Evidence::Note, release: release("web"), ..repeat };
+    assert_eq!(last_ask(Some(&noted(note(9))), &[&memories.history], at(60)), Some(expected));
+}
+
+#[test]
 fn with_no_note_a_later_write_counts_only_if_the_workload_bears_it_out() {
     let bare = StoredObject { note: None, ..noted(note(9)) };
     let (contested, first) = (noted(Note { is_contested: true, ..note(7) }), Some((9, 0)));

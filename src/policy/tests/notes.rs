@@ -57,6 +57,8 @@ fn every_held_write_that_names_a_count_leaves_a_note_but_for_the_exceptions() {
             if let Some(Event::Held(ask)) = remember.event { Some(ask.evidence) } else { None };
         assert_eq!((note, found), (Leave, evidence), "{write:?}");
     }
+    let event = outcome(helm(9), &bare(), &[hpa(2, 10)], 0).remember.event;
+    assert!(matches!(event, Some(Event::Held(Ask { evidence: Evidence::Note, .. }))));
     let floor = [annotated(&[(FLOOR_REPLICAS, "4")])];
     assert_eq!(outcome(by_hpa(scale(5, 2)), &bare(), &floor, 0).remember.event, None);
 }
@@ -122,7 +124,31 @@ fn a_later_ask_ends_the_note_and_a_bystander_does_not() {
     // kapp writes its manifest in a second write.
     let second = Write { changes_annotations: true, ..saying(Manifest::Count(9), own) };
     let carried = Note { stored_generation: Some(9), ..held.note.clone().unwrap() };
-    assert_eq!(edit(second, &held, 1), NoteEdit::Set(carried));
+    assert_eq!(edit(second, &held, 1), NoteEdit::Set(carried.clone()));
+    let respelt = |manager| Write { changes_spec: true, ..by(manager, false, update(5, 5)) };
+    assert_eq!(edit(respelt("rollouts-controller"), &held, 1), NoteEdit::Set(carried));
+    assert_eq!(edit(respelt("an-operator"), &held, 1), Leave);
+}
+
+#[test]
+fn a_write_that_owes_nothing_is_remembered_only_where_it_may_matter() {
+    let (guarded, held) = ([hpa(2, 10)], [asked(9, Evidence::NoNote, 0)]);
+    let dropped = |asked| saying(Manifest::NoCount, helm(asked));
+    for (write, hpas, known, expected, reason) in [
+        (helm(0), &guarded[..], &[][..], Some(Some(0)), Reason::Zero),
+        (helm(7), &[], &held, Some(Some(7)), Reason::NoHpa),
+        (helm(7), &[], &[], None, Reason::NoHpa),
+        (helm(5), &guarded, &held, None, Reason::Unchanged),
+        (dropped(1), &guarded, &[], Some(None), Reason::CountDropped),
+        (dropped(5), &guarded, &[], None, Reason::CountDropped),
+        (dry(dropped(1)), &[], &held, None, Reason::NoHpa),
+    ] {
+        let memories = Memories { history: history(known), ..Memories::default() };
+        let facts = Facts { autoscalers: set(hpas), memories, ..Facts::default() };
+        let Outcome { remember, decision, .. } = decide(&write, &facts, &following_up(), NOW);
+        let expected = expected.map(|to| Event::Passed { time: NOW, to });
+        assert_eq!((remember.event, decision.reason), (expected, reason), "{write:?}");
+    }
 }
 
 #[test]

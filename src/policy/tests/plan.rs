@@ -297,6 +297,8 @@ fn kedas_two_objects_leave_as_one_and_a_parked_hpa_is_not_forgotten() {
     assert_eq!(both(&object, false, &hpa, 20), ("object".into(), counts, false));
     assert_eq!(both(&hpa, true, &object, 20), ("object".into(), counts, true));
     assert_eq!(both(&object, true, &hpa, 20), ("object".into(), counts, true));
+    let parked_last = Departure::of(&hpa, true, false, at(1));
+    assert!(parked_last.after(Some(Departure::of(&object, false, false, at(0)))).is_parked);
     assert_eq!(both(&object, false, &hpa, 21), ("hpa".into(), None, false));
     assert_eq!(both(&object, false, &plain, 1), ("plain".into(), None, false));
     assert_eq!(both(&plain, true, &object, 1), ("object".into(), None, true));

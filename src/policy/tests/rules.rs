@@ -12,6 +12,7 @@ fn a_workload_write_is_held_in_both_directions() {
 #[test]
 fn nothing_is_held_without_an_hpa_a_change_or_a_live_count() {
     assert_eq!(usual(update(5, 1), &[]).reason, Reason::NoHpa);
+    assert_eq!([Reason::NoHpa, Reason::HpaOwnsCount].map(Reason::row), [Some(1), Some(8)]);
     assert_eq!(usual(update(5, 1), &[annotated(&[(MODE, "off")])]).reason, Reason::ModeOff);
     assert_eq!(verdict(update(5, 5), &[annotated(&[(FROZEN_REPLICAS, "3")])]), Pass);
     assert_eq!(verdict(Write { live: None, ..update(5, 1) }, &[hpa(2, 10)]), Pass);
