@@ -6,15 +6,15 @@ use lab::objects::{deployment, items};
 use lab::{Helm, Lab, OPERATOR_USER, eventually};
 use serde_json::{Value, json};
 
-use crate::auditing::{counted, ledger, start};
+use crate::auditing::{counted, hold_and_rest, ledger, start};
 use crate::support::{BINARY, ROOT, annotate, assert_has, at_rest, column, content_hpa, name};
 
 #[tokio::test]
 async fn audit_hides_no_writer_and_says_what_it_lacks() -> Result<()> {
     let (lab, web) = start("--set replicaCount=1").await?;
-    lab.control_plane.api("operator")?.ask(&web, "", 1).await?.ok()?;
+    hold_and_rest(&lab.control_plane.api("operator")?, &web, 1).await?;
     for count in 4..60 {
-        lab.api.ask(&web, "", count).await?.ok()?;
+        hold_and_rest(&lab.api, &web, count).await?;
     }
     counted(&lab, 57).await?;
 
@@ -49,8 +49,8 @@ async fn labels_select_workloads_also_in_a_watch(lab: &Lab, web: &Value) -> Resu
     watch.args(["audit", "--watch", "-o", "wide", "-l", "team=blue", "--kubeconfig"]);
     let _running = lab.processes().spawn("watch", watch.arg(lab.kubeconfig()))?;
     for (count, rows) in [(1, 1), (2, 2)] {
-        lab.api.ask(web, "", count).await?.ok()?;
-        lab.api.ask(&api, "", count).await?.ok()?;
+        hold_and_rest(&lab.api, web, count).await?;
+        hold_and_rest(&lab.api, &api, count).await?;
         let is_shown = async || Ok(lab.processes().log("watch").matches("/api ").count() == rows);
         eventually("the watch shows the write", is_shown).await?;
     }

@@ -5,7 +5,7 @@ use anyhow::{Result, ensure};
 use futures::{StreamExt, TryStreamExt};
 use jiff::Timestamp;
 use lab::objects::{Edit, deployment, items, named, text};
-use lab::{HOSTILE_USER, Helm, Lab, OPERATOR_USER, Operator, Options, eventually};
+use lab::{Api, HOSTILE_USER, Helm, Lab, OPERATOR_USER, Operator, Options, eventually};
 use serde_json::{Value, json};
 
 use crate::support::{REVIEW, assert_has, at_rest, column, content_hpa, options};
@@ -18,6 +18,19 @@ pub async fn start(flags: &str) -> Result<(Lab, Value)> {
     let web = deployment("web", 3);
     at_rest(&lab, &web, &content_hpa(&web)).await?;
     Ok((lab, web))
+}
+
+/// Has a write held, and waits until the Deployment's status has followed its note. The API server
+/// would admit a write twice if it met that, and both times would be recorded.
+pub async fn hold_and_rest(api: &Api, web: &Value, count: i64) -> Result<()> {
+    let held = api.ask(web, "", count).await?.ok()?;
+    assert_eq!(held.count(), 3);
+    let cached = format!("{}?resourceVersion=0", lab::objects::path_of(web));
+    let rests = async || {
+        let status = api.get(&cached).await?["status"].take();
+        Ok(status["observedGeneration"] == held.body["metadata"]["generation"])
+    };
+    eventually("the status rests", rests).await.map(drop)
 }
 
 pub fn ledger() -> Value {
@@ -116,7 +129,7 @@ async fn a_held_write_reaches_every_destination_and_a_dry_run_none() -> Result<(
 
 async fn later_writes_are_added_and_can_be_asked_for(lab: &Lab, web: &Value) -> Result<()> {
     let operator = lab.control_plane.api("operator")?;
-    operator.ask(web, "", 2).await?.ok()?;
+    hold_and_rest(&operator, web, 2).await?;
     counted(lab, 2).await?;
     assert!(
         lab.api
@@ -145,7 +158,7 @@ async fn later_writes_are_added_and_can_be_asked_for(lab: &Lab, web: &Value) -> 
         &["Recent writes by others", OPERATOR_USER],
     );
 
-    operator.ask(web, "", 5).await?.ok()?;
+    operator.ask(web, "?fieldManager=HashiCorp", 5).await?.ok()?;
     lab.api.delete(&content_hpa(web)).await?;
     counted(lab, 5).await?;
     let events = lab.api.list(EVENTS).await?;
@@ -167,7 +180,8 @@ async fn later_writes_are_added_and_can_be_asked_for(lab: &Lab, web: &Value) -> 
 async fn five_thousand_writes_are_each_counted_once_at_a_gentle_pace() -> Result<()> {
     let (lab, web) = start("").await?;
     let write = async |_| lab.api.ask(&web, "", 2).await?.ok().map(drop);
-    futures::stream::iter(0..5_000).map(Ok).try_for_each_concurrent(8, write).await?;
+    hold_and_rest(&lab.api, &web, 2).await?;
+    futures::stream::iter(1..5_000).map(Ok).try_for_each_concurrent(8, write).await?;
     counted(&lab, 5_000).await?;
     eventually("the log has them", async || Ok(lab.guard().records().len() == 5_000)).await?;
     for replica in lab.guard().replicas() {
@@ -208,7 +222,7 @@ async fn records_survive_a_stop_an_outage_a_kill_and_an_uninstall() -> Result<()
     let guard = lab.guard();
     let hold = async |writes| {
         for _ in 0..writes {
-            assert_eq!(lab.api.ask(&web, "", 2).await?.ok()?.count(), 3);
+            hold_and_rest(&lab.api, &web, 2).await?;
         }
         anyhow::Ok(())
     };
