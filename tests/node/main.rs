@@ -1,7 +1,6 @@
 //! The guard's image on a real kubelet, containerd and kube-proxy. It needs root.
 //!
-//! `cargo test --test node -- IMAGE [PREVIOUS_IMAGE]` takes archives as `docker save` writes them.
-//! The upgrade starts from the released chart, on the previous image if there is one.
+//! `cargo test --test node -- IMAGE` takes an archive as `docker save` writes it.
 
 mod hangs;
 mod isolation;
@@ -9,30 +8,19 @@ mod node;
 mod pods;
 mod trials;
 
-use std::path::PathBuf;
-
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result};
 
 use crate::node::Node;
 
 fn main() -> Result<()> {
-    let archives = std::env::args_os().skip(1).map(std::fs::canonicalize);
-    let archives: Vec<PathBuf> = archives.collect::<Result<_, _>>()?;
-    ensure!(matches!(archives.len(), 1 | 2), "usage: node IMAGE [PREVIOUS_IMAGE]");
+    let archive = std::env::args_os().nth(1).context("usage: node IMAGE")?;
+    let archive = std::fs::canonicalize(archive)?;
     if !isolation::is_inside() {
         return isolation::run_inside();
     }
     tokio::runtime::Runtime::new()?.block_on(async {
         let node = Node::start().await?;
-        let outcome = async {
-            let image = node.import(&archives[0]).await?;
-            let previous = match archives.get(1) {
-                Some(archive) => node.import(archive).await?,
-                None => image.clone(),
-            };
-            trials::run(&node, &image, &previous).await
-        };
-        let outcome = outcome.await;
+        let outcome = async { trials::run(&node, &node.import(&archive).await?).await }.await;
         if outcome.is_err() {
             node.print_state().await?;
         }

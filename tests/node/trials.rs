@@ -14,7 +14,7 @@ use crate::pods::{Pod, REPLICAS};
 
 const COUNT: i64 = 3;
 
-pub async fn run(node: &Node, image: &str, previous_image: &str) -> Result<()> {
+pub async fn run(node: &Node, image: &str) -> Result<()> {
     let lab = &node.lab;
     let web = autoscaled_workload(lab).await?;
     lab.create_restricted_namespace().await?;
@@ -50,7 +50,7 @@ pub async fn run(node: &Node, image: &str, previous_image: &str) -> Result<()> {
         hangs::no_write_fails(node, &web, hang, victims).await?;
     }
     helm(lab, "uninstall hpa-guard").await?;
-    upgrades_fail_no_write(node, &web, image, previous_image).await?;
+    upgrades_fail_no_write(node, &web, image).await?;
 
     // `--reuse-values` keeps an earlier release's timeout. The liveness probe then ends the wait.
     helm(lab, &format!("upgrade hpa-guard '{CHART}' --set timeoutSeconds=2 {image}")).await?;
@@ -129,14 +129,9 @@ async fn it_outlasts_a_flood_under_its_memory_limit(node: &Node) -> Result<()> {
     Ok(())
 }
 
-async fn upgrades_fail_no_write(
-    node: &Node,
-    web: &Value,
-    image: &str,
-    previous_image: &str,
-) -> Result<()> {
+async fn upgrades_fail_no_write(node: &Node, web: &Value, image: &str) -> Result<()> {
     let lab = &node.lab;
-    helm(lab, &format!("install hpa-guard '{RELEASED_CHART}' {previous_image}")).await?;
+    helm(lab, &format!("install hpa-guard '{RELEASED_CHART}' {image}")).await?;
     Pod::all_at_rest(node).await?;
     let mut writes = Writes::start(lab, web).await?;
 

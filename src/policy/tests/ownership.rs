@@ -55,6 +55,24 @@ fn ownership_follows_the_writer_and_the_previous_owner() {
 }
 
 #[test]
+fn a_note_counts_the_appliers_that_the_hold_leaves_owning_the_count() {
+    use Ownership::{Leave, Release, Restore};
+    let before = StoredObject { appliers: 2, ..StoredObject::default() };
+    let applied = Write { before: &before, ..by("helm", true, update(5, 1)) };
+    assert_eq!([Leave, Release, Restore].map(|it| it.appliers_left(&applied)), [1, 0, 2]);
+    assert_eq!(Leave.appliers_left(&Write { manifest: Manifest::NoCount, ..applied }), 0);
+}
+
+#[test]
+fn a_write_that_keeps_the_count_or_is_refused_changes_no_owner() {
+    let helm = [Manager { name: "helm", applies: true }];
+    let frozen = [annotated(&[(FROZEN_REPLICAS, "5")])];
+    for write in [scale(5, 5), scale(5, 2)].map(|write| Write { owners: &helm, ..write }) {
+        assert_eq!(settle(&write, usual(write, &frozen), &Settings::default()), Ownership::Leave);
+    }
+}
+
+#[test]
 fn whoever_moves_the_count_under_a_blind_hpa_owns_it_and_goes_on_owning_it() {
     use Ownership::{Leave, Release, Restore};
     let (blind, helm) =

@@ -3,7 +3,9 @@
 use super::*;
 use crate::model::ObjectRef;
 use crate::policy::departure::{Departure, stranded_by};
-use crate::policy::plan::{Access, Read, Snapshot, Source, Step, Trial, plan};
+use crate::policy::plan::{
+    Access, Read, Snapshot, Source, Step, Trial, may_be_owed_after_hold, plan,
+};
 
 /// With all but a trial read already.
 fn snapshot(workload: StoredObject, autoscalers: &AutoscalerSet) -> Snapshot {
@@ -233,6 +235,30 @@ fn a_held_raise_follows_a_new_minimum() {
     let mut denied = under(hpa(7, 20), noted(note(9)));
     denied.read.trial = Some((7, Trial::Denied(String::new())));
     assert_eq!(end(&denied, 2), Nothing);
+}
+
+#[test]
+fn a_workload_is_read_only_if_something_may_be_owed_and_a_freeze_is_applied_only_in_mode_enforce() {
+    let unowned = Some(FollowUpSettings::default());
+    let plain = Settings { follow_up: unowned, ..Settings::default() };
+    let frozen = annotated(&[(FROZEN_REPLICAS, "3")]);
+    let audited = annotated(&[(FROZEN_REPLICAS, "3"), (MODE, "audit")]);
+    for (hpa, is_read) in [(hpa(2, 10), false), (frozen.clone(), true), (audited.clone(), false)] {
+        let unread = Snapshot { read: Read::default(), ..snapshot(noted(note(9)), &set(&[hpa])) };
+        let expected = if is_read { Step::Read(Source::Workload) } else { Step::Done };
+        assert_eq!(plan(&unread, &plain, NOW), expected);
+    }
+    let after_hold = |all: &[Autoscaler], settings| may_be_owed_after_hold(&set(all), settings);
+    let (one, owned) = ([hpa(2, 10)], following_up());
+    assert_eq!(
+        [after_hold(&[], &plain), after_hold(&one, &plain), after_hold(&one, &owned)],
+        [true, false, true]
+    );
+
+    let mut seen = snapshot(noted(note(9)), &set(&[frozen]));
+    assert_eq!(step(&seen, 0), Step::BringToFreeze(3));
+    seen.read.autoscalers = Some(set(&[audited]));
+    assert_eq!(step(&seen, 0), Step::Done);
 }
 
 #[test]

@@ -109,7 +109,10 @@ async fn flagger_and_argo_rollouts_move_pods_and_a_rollout_is_guarded() -> Resul
         let workload = named(version, kind, &kind.to_lowercase()).with_spec(json!({"replicas": 3}));
         let hpa = hpa(name(&workload), &workload, 1, 10);
         lab.api.create_all([workload.clone(), hpa.clone()]).await?;
-        assert_eq!(gives(&lab, &workload, "rollouts-controller", [12]).await?, [3]);
+        assert_eq!(gives(&lab, &workload, "a-tool", [12]).await?, [3]);
+        // After each new template, the real controller puts the spec back in its own spelling.
+        let respelt = json!({"spec": {"template": {"resources": {}}}});
+        lab.api.merge(&workload, "?fieldManager=rollouts-controller", &respelt).await?.ok()?;
         lab.api.delete(&hpa).await?;
         lab.api.reaches(&workload, 12).await?;
     }
