@@ -73,7 +73,8 @@ impl Reporter {
         let writer =
             if ask.manager.is_empty() { "a write".into() } else { text::plain(&ask.manager) };
         let asked = if count == ask.count {
-            "that many".to_owned()
+            if ask.awaits_autoscaler { "that many, or named no count" } else { "that many" }
+                .to_owned()
         } else {
             format!("{}, which another webhook changes to that", ask.count)
         };
