@@ -1,52 +1,46 @@
-//! Makes one seed's moves on a workload of its own, and tells the judge what came of each.
+//! Makes one seed's moves on a workload and its twin, and tells the judge what came of each.
 
-use std::collections::HashMap;
 use std::fmt::Write as _;
-use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use lab::objects::{Edit, path_of, text, workload};
-use lab::{Api, Reply, eventually};
-use reqwest::Method;
-use serde_json::{Value, json};
-use tokio::sync::Semaphore;
+use lab::{Reply, eventually};
+use tokio::sync::SemaphorePermit;
 use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::sleep;
 
-use super::AFTERMATH;
-use super::autoscaler::{Eyes, Freeze, Hpa};
-use super::invariants::{Judge, Source, Write};
-use super::moves::{Count, MAXIMUM, Move, Script};
-use super::witness::{Sight, Version, Witness, number_of};
-use super::writers::{IMAGE, Writer};
-use crate::support::name;
+use super::autoscaler::Freeze;
+use super::invariants::Judge;
+use super::moves::{Count, Image, Move, Script};
+use super::promises::{Ask, Source, Write};
+use super::witness::{Author, Sight, Version, number_of};
+use super::world::{BANNED_IMAGE, POLICY_WORDS, World, homes};
+use super::writers::{Release, Writer};
 
-const CONTROLLER: &str = "kube-controller-manager";
-
-/// What the episodes share.
-pub struct World {
-    pub api: Api,
-    pub witness: Arc<Witness>,
-    pub namespaces: Vec<String>,
-    pub allows_minimum_zero: bool,
-    /// Few moves are under way at a time, so a busy machine slows the walk and not the guard.
-    pub turns: Semaphore,
-}
+/// Between the reads of an episode that waits, since many wait at once.
+pub const POLL: Duration = Duration::from_millis(200);
 
 pub struct Episode<'a> {
-    world: &'a World,
+    pub world: &'a World,
     seed: u64,
-    /// With the latest image, and no count.
-    workload: Value,
-    /// By field manager, as a Helm release keeps it.
-    manifests: HashMap<&'static str, Value>,
+    /// It is kept until the episode waits, so that moves with no pause between them have none.
+    pub turn: Option<SemaphorePermit<'a>>,
+    pub guarded: Release,
+    pub twin: Release,
+    /// The last count that a writer, and not the autoscaler, gave the twin.
+    twin_was_given: i64,
+    pub twin_went_to_zero: bool,
+    image: String,
+    last_ask: i64,
+    /// How many pods the HPA's metric calls for.
+    pub load: i64,
     sights: UnboundedReceiver<Sight>,
-    judge: Judge,
-    story: Vec<(Instant, String)>,
+    pub judge: Judge<'a>,
+    pub story: Vec<(Instant, String)>,
 }
 
 impl<'a> Episode<'a> {
-    /// Plays every move. The guard may still write afterwards, which `catch_up` then judges.
     pub async fn play(world: &'a World, seed: u64) -> Result<Self> {
         let script = Script::new(seed);
         let mut episode = Self::install(world, seed, &script).await?;
@@ -54,38 +48,73 @@ impl<'a> Episode<'a> {
             let outcome = episode.make(next).await;
             outcome.map_err(|error| episode.tell(&error))?;
         }
+        episode.turn = None;
         Ok(episode)
     }
 
+    /// Waits until the guard owes nothing, not even a dropped count.
+    pub async fn rest(mut self) -> Result<Self> {
+        let outcome = self.wait_until("all is at rest", async |it| it.judge.check_rest()).await;
+        outcome.map_err(|error| self.tell(&error))?;
+        Ok(self)
+    }
+
+    /// Judges what the guard has written since, and how the workload differs from its twin.
+    pub async fn compare(mut self) -> Result<()> {
+        let outcome = async {
+            if self.judge.hpa.is_some() {
+                let what = "the HPA has had its way with both";
+                self.wait_until(what, async |it| it.compare_now().await).await
+            } else {
+                self.catch_up()?;
+                self.compare_now().await
+            }
+        };
+        outcome.await.map_err(|error| self.tell(&error))
+    }
+
+    async fn compare_now(&mut self) -> Result<()> {
+        let was_written = self.world.witness.has_the_guard_scaled(&self.twin.workload);
+        ensure!(!was_written, "the guard wrote in a namespace that it must ignore");
+        let twin = self.world.api.count(&self.twin.workload).await?;
+        self.judge.compare(twin, self.twin_was_given, self.load)
+    }
+
     async fn install(world: &'a World, seed: u64, script: &Script) -> Result<Self> {
-        let _turn = world.turns.acquire().await?;
-        let home = &world.namespaces[usize::try_from(seed % world.namespaces.len() as u64)?];
-        let bare = workload(script.kind, &format!("seed-{seed}"), script.count).in_namespace(home);
-        let (by, sights) = (script.installer, world.witness.listen(name(&bare)));
-        let manifest = by.mark(&bare, name(&bare));
-        let created = by.create(&world.api, &manifest).await?;
-        let created = by.finish(&world.api, &manifest).await?.unwrap_or(created).ok()?;
-        let opening = format!("{by:?} installs {} at {}", path_of(&bare), script.count);
+        let turn = Some(world.turns.acquire().await?);
+        let Script { kind, installer: by, count, .. } = *script;
+        let bare = workload(kind, &format!("seed-{seed}"), count);
+        let [guarded, twin] = homes(seed).map(|home| bare.in_namespace(&home));
+        let sights = world.witness.listen(&guarded);
+        let opening = format!("{by:?} installs {} at {count}", path_of(&guarded));
+        let (twin, _) = Release::install(&world.api, by, &twin).await?;
+        let (guarded, created) = Release::install(&world.api, by, &guarded).await?;
         Ok(Self {
             world,
             seed,
-            workload: bare.with_spec(json!({"replicas": null})),
-            manifests: [(by.manager(), manifest)].into(),
+            turn,
+            guarded,
+            twin,
+            twin_was_given: count,
+            twin_went_to_zero: false,
+            image: "app:1".to_owned(),
+            last_ask: count,
+            load: count,
             sights,
-            judge: Judge::new(Arc::clone(&world.witness), Version::of(&created.body)),
+            judge: Judge::new(world, Version::of(&created.body)),
             story: vec![(Instant::now(), opening)],
         })
     }
 
     /// The breach, with the seed and all that led to it.
-    pub fn tell(&self, error: &anyhow::Error) -> anyhow::Error {
+    fn tell(&self, error: &anyhow::Error) -> anyhow::Error {
         let (start, mut story) = (self.story[0].0, self.story.clone());
         for outage in &*self.world.witness.outages.lock() {
             story.push((outage.began, "a guard pod is killed".to_owned()));
             story.extend(outage.ended.map(|ended| (ended, "it is back".to_owned())));
         }
-        let end = self.story.iter().map(|(time, _)| *time).max().unwrap_or(start) + AFTERMATH;
-        story.retain(|(time, _)| (start..end).contains(time));
+        let last = self.story.iter().map(|(time, _)| *time).max().unwrap_or(start);
+        story.retain(|(time, _)| (start..last + super::AFTERMATH).contains(time));
         story.sort_by_key(|(time, _)| *time);
         let mut text = format!("seed {}: {error:#}", self.seed);
         for (time, line) in story {
@@ -99,80 +128,97 @@ impl<'a> Episode<'a> {
     }
 
     async fn make(&mut self, next: Move) -> Result<()> {
-        let _turn = match next {
-            Move::Wait(_) | Move::Settle => None,
-            _ => Some(self.world.turns.acquire().await?),
-        };
+        match next {
+            Move::Wait(_) | Move::Settle => self.turn = None,
+            _ if self.turn.is_some() => {}
+            _ => self.turn = Some(self.world.turns.acquire().await?),
+        }
         self.catch_up()?;
         self.say(format!("{next:?}"));
-        let live = self.judge.stored.count;
+        let (live, last_ask) = (self.judge.stored.count, self.last_ask);
+        let at = |count: Count| count.at(live, last_ask);
         match next {
-            Move::Deploy { by, count, new_image } => {
-                self.deploy(by, count.map(|count| count.at(live)), new_image).await
+            Move::Deploy { by, count, image } => self.deploy(by, count.map(at), image).await,
+            Move::Scale(count) => self.scale(at(count)).await,
+            Move::Autoscale(count) => self.autoscale(at(count)).await,
+            Move::CreateHpa { by, minimum } => {
+                let least = i64::from(!self.world.allows_minimum_zero);
+                self.create_hpa(by, Some(minimum.max(least))).await
             }
-            Move::Scale(count) => self.scale(Source::Person, count.at(live)).await.map(drop),
-            Move::Autoscale(count) => self.autoscale(count).await,
-            Move::CreateHpa { by, may_sleep } => {
-                self.create_hpa(by, i64::from(!(may_sleep && self.world.allows_minimum_zero))).await
+            Move::ReplaceHpa { by } => self.create_hpa(by, None).await,
+            Move::DeleteHpa => self.delete_hpa().await,
+            Move::AimHpaElsewhere => self.aim_hpa_elsewhere().await,
+            Move::Minimum(minimum) => self.edit_hpa(|hpa| hpa.minimum = minimum).await,
+            Move::Eyes(eyes) => self.edit_hpa(|hpa| hpa.eyes = eyes).await,
+            Move::Freeze(count) => {
+                self.edit_hpa(|hpa| hpa.freeze = Some(Freeze::At(at(count)))).await
             }
-            Move::ReplaceHpa { by } => self.create_hpa(by, self.hpa()?.minimum).await,
-            Move::DeleteHpa => {
-                self.world.api.delete(&self.hpa()?.manifest(&self.workload)).await?;
-                self.judge.hpa_changed(None);
-                Ok(())
-            }
-            Move::BreakMetric => self.edit_hpa(|hpa| hpa.eyes = Eyes::MetricBroken).await,
-            Move::DisableScaleUp => self.edit_hpa(|hpa| hpa.eyes = Eyes::ScaleUpDisabled).await,
-            Move::RestoreSight => self.edit_hpa(|hpa| hpa.eyes = Eyes::Open).await,
-            Move::Freeze(at) => {
-                self.edit_hpa(|hpa| hpa.freeze = Some(Freeze::At(at.at(live)))).await
-            }
-            Move::Floor(at) => {
-                self.edit_hpa(|hpa| hpa.freeze = Some(Freeze::AtLeast(at.at(live).max(1)))).await
+            Move::Floor(count) => {
+                self.edit_hpa(|hpa| hpa.freeze = Some(Freeze::AtLeast(at(count).max(1)))).await
             }
             Move::Unfreeze => self.edit_hpa(|hpa| hpa.freeze = None).await,
             Move::Mode(mode) => self.edit_hpa(|hpa| hpa.mode = mode).await,
             Move::Wait(length) => {
-                tokio::time::sleep(length).await;
+                sleep(length).await;
                 Ok(())
             }
-            Move::Settle => self.settle().await,
+            Move::Settle => {
+                self.wait_until("nothing is due", async |it| it.judge.check_nothing_is_due()).await
+            }
         }
     }
 
     /// Judges all that has been seen so far.
-    pub fn catch_up(&mut self) -> Result<()> {
+    fn catch_up(&mut self) -> Result<()> {
         while let Ok(sight) = self.sights.try_recv() {
             self.take(sight)?;
         }
         Ok(())
     }
 
-    fn take(&mut self, sight: Sight) -> Result<()> {
-        match sight {
-            Sight::Stored(version) if version.number <= self.judge.stored.number => Ok(()),
-            Sight::Stored(version) => {
-                if version.count != self.judge.stored.count {
-                    self.story
-                        .push((version.seen, format!("  THE GUARD WRITES {}", version.count)));
-                }
-                self.judge.seen(version)
-            }
-            Sight::Report(message) => {
-                self.judge.reported(&message);
-                self.say(format!("  THE GUARD REPORTS: {message}"));
-                Ok(())
-            }
-        }
+    fn author_of(&self, version: &Version) -> Option<Author> {
+        self.world.witness.author(&self.guarded.workload, self.judge.stored.number, version.count)
     }
 
-    async fn settle(&mut self) -> Result<()> {
+    fn take(&mut self, sight: Sight) -> Result<()> {
+        match sight {
+            Sight::Stored(version) if version.number <= self.judge.stored.number => {}
+            Sight::Stored(version) if version.count == self.judge.stored.count => {
+                self.judge.stored = version;
+            }
+            Sight::Stored(version) => {
+                let author = self.author_of(&version).context("nobody wrote the new count")?;
+                self.story
+                    .push((version.seen, format!("  the {author:?} writes {}", version.count)));
+                match author {
+                    Author::Autoscaler => self.judge.autoscaler_wrote(version),
+                    Author::Guard => self.judge.guard_wrote(version)?,
+                }
+            }
+            Sight::Report(message, seen) => {
+                self.judge.reported(&message);
+                self.story.push((seen, format!("  the Guard reports: {message}")));
+            }
+        }
+        Ok(())
+    }
+
+    /// A breach in the meantime ends the wait.
+    async fn wait_until(
+        &mut self,
+        what: &str,
+        check: impl AsyncFn(&mut Self) -> Result<()>,
+    ) -> Result<()> {
         let mut breach = Ok(());
         let is_over = async || {
             breach = self.catch_up();
-            Ok(breach.is_err() || self.judge.check_nothing_is_owed().map(|()| true)?)
+            let outcome = if breach.is_ok() { check(self).await } else { Ok(()) };
+            if outcome.is_err() {
+                sleep(POLL).await;
+            }
+            outcome.map(|()| true)
         };
-        let waited = eventually("the guard owes nothing", is_over).await;
+        let waited = eventually(what, is_over).await;
         breach.and(waited.map(drop))
     }
 
@@ -181,7 +227,10 @@ impl<'a> Episode<'a> {
         let number = number_of(&reply.body);
         while self.judge.stored.number < number {
             match self.sights.recv().await.context("the witness has gone")? {
-                Sight::Stored(version) if version.number == number => return Ok(version),
+                // A write that stores nothing is answered with another's version.
+                Sight::Stored(it) if it.number == number && self.author_of(&it).is_none() => {
+                    return Ok(it);
+                }
                 sight => self.take(sight)?,
             }
         }
@@ -189,120 +238,90 @@ impl<'a> Episode<'a> {
     }
 
     /// With no reply, the tool sent nothing. Returns the refusal, if there was one.
-    async fn account(&mut self, write: Write, reply: Option<Reply>) -> Result<Option<String>> {
+    pub async fn account(
+        &mut self,
+        source: Source,
+        ask: Ask,
+        sent: Instant,
+        reply: Option<Reply>,
+    ) -> Result<Option<String>> {
+        let write =
+            Write { source, ask, sent, answered: Instant::now(), was_sent: reply.is_some() };
         let after = match reply {
             None => self.judge.stored.clone(),
             Some(reply) if reply.status < 300 => self.version_of(&reply).await?,
             Some(reply) => {
                 let message = text(&reply.body, "/message");
-                self.say(format!("  asks for {:?}, and fails: {message}", write.asked));
+                self.say(format!("  {ask:?} fails: {message}"));
                 return self.judge.failed(write, message).map(|()| Some(message.to_owned()));
             }
         };
         let (live, note) = (self.judge.stored.count, after.note().unwrap_or("none"));
         self.say(format!(
-            "  asks for {:?} at {live}, and gets {}; owners {:?}; note {note}",
-            write.asked, after.count, after.owners
+            "  {ask:?} at {live} gets {}; owners {:?}; note {note}",
+            after.count, after.owners
         ));
         self.judge.written(write, after).map(|()| None)
     }
 
-    async fn deploy(&mut self, by: Writer, asked: Option<i64>, new_image: bool) -> Result<()> {
-        if new_image {
-            *self.workload.pointer_mut(IMAGE).unwrap() = format!("app:{}", self.story.len()).into();
+    async fn deploy(&mut self, by: Writer, count: Option<i64>, image: Image) -> Result<()> {
+        if image == Image::New {
+            self.image = format!("app:{}", self.story.len());
         }
-        let bare = self.workload.with_spec(json!({"replicas": asked}));
-        let (api, manifest) = (&self.world.api, by.mark(&bare, name(&bare)));
-        let previous = self.manifests.insert(by.manager(), manifest.clone());
-        let write = Write { source: Source::Deploy(by), asked, sent: Instant::now() };
-        let reply = by.update(api, &manifest, previous.as_ref()).await?;
-        self.account(write, reply).await?;
-        if let Some(reply) = by.finish(api, &manifest).await? {
-            let version = self.version_of(&reply.ok()?).await?;
+        self.last_ask = count.unwrap_or(self.last_ask);
+        let image = if image == Image::Banned { BANNED_IMAGE } else { &self.image }.to_owned();
+        let api = &self.world.api;
+
+        let expected = match count {
+            Some(count) => count,
+            None => api.count(&self.twin.workload).await?,
+        };
+        let (_, reply) = self.twin.deploy(api, by, count, &image).await?;
+        if self.account_for_twin(count.is_some(), expected, reply)? {
+            self.twin.finish(api, by).await?;
+        }
+
+        let sent = Instant::now();
+        let (ask, reply) = self.guarded.deploy(api, by, count, &image).await?;
+        if let Some(refusal) = self.account(Source::Deploy(by), ask, sent, reply).await? {
+            let is_forbidden = image == BANNED_IMAGE || self.judge.is_over_the_cap(ask, sent);
+            ensure!(is_forbidden, "invariant 1: the policy would allow what was asked: {refusal}");
+        } else if let Some(reply) = self.guarded.finish(api, by).await? {
+            let version = self.version_of(&reply).await?;
             self.take(Sight::Stored(version))?;
         }
         Ok(())
     }
 
-    async fn scale(&mut self, source: Source, count: i64) -> Result<Option<String>> {
-        let write = Write { source, asked: Some(count), sent: Instant::now() };
-        let reply = if source == Source::Person {
-            self.world.api.ask(&self.workload, "/scale?fieldManager=kubectl", count).await?
-        } else {
-            let path = format!("{}/scale", path_of(&self.workload));
-            let scale = json!({"apiVersion": "autoscaling/v1", "kind": "Scale"})
-                .with(json!({"metadata": self.workload["metadata"], "spec": {"replicas": count}}));
-            self.world
-                .api
-                .as_program(CONTROLLER)
-                .send(Method::PUT, &path, "application/json", &scale)
-                .await?
-        };
-        self.account(write, Some(reply)).await
+    async fn scale(&mut self, count: i64) -> Result<()> {
+        let (api, path) = (&self.world.api, "/scale?fieldManager=kubectl");
+        let reply = api.ask(&self.twin.workload, path, count).await?;
+        self.account_for_twin(true, count, Some(reply))?;
+        let sent = Instant::now();
+        let reply = api.ask(&self.guarded.workload, path, count).await?;
+        self.account(Source::Person, Ask::Count(count), sent, Some(reply)).await.map(drop)
     }
 
-    /// One pass of the controller, whose metrics call for this count.
-    async fn autoscale(&mut self, count: Count) -> Result<()> {
-        let (mut hpa, live) = (self.hpa()?, self.judge.stored.count);
-        let wanted = match hpa.eyes {
-            Eyes::Open => count.at(live),
-            Eyes::ScaleUpDisabled => count.at(live).min(live),
-            Eyes::MetricBroken => live,
-        };
-        let desired = if hpa.is_on_at(live) { wanted.clamp(hpa.minimum, MAXIMUM) } else { live };
-        let mut refusal = None;
-        if desired != live {
-            refusal = self.scale(Source::Autoscaler, desired).await?;
-            if refusal.is_none() && self.world.allows_minimum_zero {
-                hpa.went_to_zero = Some(desired == 0);
+    /// Returns whether the policy allowed the write. `expected` is the count that it names, or else
+    /// the live one.
+    fn account_for_twin(
+        &mut self,
+        names_a_count: bool,
+        expected: i64,
+        reply: Option<Reply>,
+    ) -> Result<bool> {
+        let count = match reply {
+            Some(reply) if text(&reply.body, "/message").contains(POLICY_WORDS) => {
+                self.say("  the twin's is denied".to_owned());
+                return Ok(false);
             }
+            Some(reply) => reply.ok()?.count(),
+            None => expected,
+        };
+        self.say(format!("  the twin gets {count}"));
+        if names_a_count || (count == 1 && expected != 1) {
+            self.twin_was_given = count;
         }
-        let desired = if refusal.is_some() { live } else { desired };
-        self.set_status(&hpa, hpa.status(live, desired, refusal.as_deref())).await?;
-        self.judge.hpa_changed(Some(hpa));
-        Ok(())
-    }
-
-    fn hpa(&self) -> Result<Hpa> {
-        self.judge.hpa.clone().context("the script has no HPA here")
-    }
-
-    async fn set_status(&self, hpa: &Hpa, status: Value) -> Result<()> {
-        let (object, path) =
-            (hpa.manifest(&self.workload), format!("/status?fieldManager={CONTROLLER}"));
-        self.world.api.merge(&object, &path, &json!({"status": status})).await?.ok().map(drop)
-    }
-
-    /// Any HPA that there was goes afterwards.
-    async fn create_hpa(&mut self, by: Writer, minimum: i64) -> Result<()> {
-        let (api, release) = (&self.world.api, name(&self.workload));
-        let hpa = Hpa::new(format!("{release}-{}", self.story.len()), by, minimum);
-        by.create(api, &by.mark(&hpa.manifest(&self.workload), release)).await?;
-        let live = self.judge.stored.count;
-        self.set_status(&hpa, hpa.status(live, live, None)).await?;
-        if let Some(old) = &self.judge.hpa {
-            api.delete(&old.manifest(&self.workload)).await?;
-        }
-        self.judge.hpa_changed(Some(hpa));
-        Ok(())
-    }
-
-    async fn edit_hpa(&mut self, edit: impl FnOnce(&mut Hpa)) -> Result<()> {
-        let (old, mut hpa) = (self.hpa()?, self.hpa()?);
-        edit(&mut hpa);
-        if hpa.settings() != old.settings() {
-            let object = hpa.manifest(&self.workload);
-            self.world
-                .api
-                .merge(&object, "?fieldManager=kubectl-edit", &hpa.settings())
-                .await?
-                .ok()?;
-        }
-        if hpa.eyes != old.eyes {
-            let live = self.judge.stored.count;
-            self.set_status(&hpa, hpa.status(live, live, None)).await?;
-        }
-        self.judge.hpa_changed(Some(hpa));
-        Ok(())
+        Ok(true)
     }
 }

@@ -1,11 +1,12 @@
-//! Sees every stored version of each workload, each report on it, and when a guard pod was down.
+//! Sees every stored version of each workload, who scaled it, each report on it, and when a guard
+//! pod was down.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::Result;
-use lab::objects::{Edit, text, workload};
+use lab::objects::{Edit, items, text, workload};
 use lab::{Api, eventually};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
@@ -13,7 +14,6 @@ use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::JoinSet;
 
 use super::writers::REVISION;
-use crate::support::{name, owners};
 
 #[derive(Clone, Debug)]
 pub struct Version {
@@ -22,6 +22,7 @@ pub struct Version {
     pub count: i64,
     pub spec: Value,
     pub annotations: Value,
+    /// Those of the count, each as `MANAGER/OPERATION`.
     pub owners: Vec<String>,
     pub seen: Instant,
 }
@@ -32,7 +33,11 @@ pub fn number_of(object: &Value) -> u64 {
 
 impl Version {
     pub fn of(stored: &Value) -> Self {
-        let mut owners: Vec<_> = owners(stored).into_iter().map(String::from).collect();
+        let mut owners: Vec<_> = items(stored, "/metadata/managedFields")
+            .iter()
+            .filter(|entry| entry["fieldsV1"]["f:spec"]["f:replicas"].is_object())
+            .map(|entry| format!("{}/{}", text(entry, "/manager"), text(entry, "/operation")))
+            .collect();
         owners.sort();
         Self {
             number: number_of(stored),
@@ -44,6 +49,10 @@ impl Version {
         }
     }
 
+    pub fn is_owned_by(&self, manager: &str) -> bool {
+        self.owners.iter().any(|owner| owner.split('/').next() == Some(manager))
+    }
+
     pub fn note(&self) -> Option<&str> {
         self.annotations["hpa-guard.io/held"].as_str()
     }
@@ -52,7 +61,26 @@ impl Version {
 pub enum Sight {
     Stored(Version),
     /// The message of a `ReplicasStranded` Event.
-    Report(String),
+    Report(String, Instant),
+}
+
+/// Those who change a count of their own accord.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Author {
+    Autoscaler,
+    Guard,
+}
+
+/// One that reached admission. It was stored only if the version that it rests on was the last.
+struct ScaleWrite {
+    author: Author,
+    rests_on: u64,
+    count: i64,
+}
+
+/// Of a workload, or of a reference to one.
+fn key(metadata: &Value) -> String {
+    format!("{}/{}", text(metadata, "/namespace"), text(metadata, "/name"))
 }
 
 /// From a guard pod's kill until the Service sends to it again.
@@ -64,6 +92,7 @@ pub struct Outage {
 #[derive(Default)]
 pub struct Witness {
     listeners: Mutex<HashMap<String, UnboundedSender<Sight>>>,
+    scale_writes: Mutex<HashMap<String, Vec<ScaleWrite>>>,
     pub outages: Mutex<Vec<Outage>>,
     /// How often each thing happened, in all episodes.
     pub tally: Mutex<BTreeMap<&'static str, usize>>,
@@ -85,27 +114,57 @@ impl Witness {
         }
         // A watch begins with a list, which would hide the versions before it.
         for kind in ["Deployment", "StatefulSet"] {
-            let mut sights = witness.listen(&kind.to_lowercase());
-            api.create(&workload(kind, &kind.to_lowercase(), 0)).await?;
+            let marker = workload(kind, &kind.to_lowercase(), 0);
+            let mut sights = witness.listen(&marker);
+            api.create(&marker).await?;
             eventually("the watch has begun", async || Ok(sights.try_recv().is_ok())).await?;
         }
         Ok((witness, tasks))
     }
 
     fn pass_on(&self, object: &Value) {
-        let (workload, sight) = match object["involvedObject"]["name"].as_str() {
-            Some(workload) => (workload, Sight::Report(text(object, "/message").to_owned())),
-            None => (name(object), Sight::Stored(Version::of(object))),
-        };
-        if let Some(listener) = self.listeners.lock().get(workload) {
-            let _ = listener.send(sight);
+        let subject = object.get("involvedObject");
+        if let Some(listener) =
+            self.listeners.lock().get(&key(subject.unwrap_or(&object["metadata"])))
+        {
+            let _ = listener.send(match subject {
+                Some(_) => Sight::Report(text(object, "/message").to_owned(), Instant::now()),
+                None => Sight::Stored(Version::of(object)),
+            });
         }
     }
 
-    pub fn listen(&self, workload: &str) -> UnboundedReceiver<Sight> {
+    pub fn listen(&self, workload: &Value) -> UnboundedReceiver<Sight> {
         let (sender, receiver) = mpsc::unbounded_channel();
-        self.listeners.lock().insert(workload.to_owned(), sender);
+        self.listeners.lock().insert(key(&workload["metadata"]), sender);
         receiver
+    }
+
+    /// Takes the request of an admission review.
+    pub fn hear_of_scale_write(&self, request: &Value) {
+        let author = match text(request, "/userInfo/username").rsplit(':').next() {
+            _ if request["dryRun"] == true => return,
+            Some("horizontal-pod-autoscaler") => Author::Autoscaler,
+            Some(lab::RELEASE) => Author::Guard,
+            _ => return,
+        };
+        let scale = &request["object"];
+        let count = scale["spec"]["replicas"].as_i64().unwrap_or(0);
+        let write = ScaleWrite { author, rests_on: number_of(scale), count };
+        self.scale_writes.lock().entry(key(request)).or_default().push(write);
+    }
+
+    /// Who took the workload from that version to this count, if it was not the episode.
+    pub fn author(&self, workload: &Value, version: u64, count: i64) -> Option<Author> {
+        let writes = self.scale_writes.lock();
+        let mut writes = writes.get(&key(&workload["metadata"]))?.iter();
+        writes.find(|it| (it.rests_on, it.count) == (version, count)).map(|it| it.author)
+    }
+
+    pub fn has_the_guard_scaled(&self, workload: &Value) -> bool {
+        let writes = self.scale_writes.lock();
+        let mut writes = writes.get(&key(&workload["metadata"])).into_iter().flatten();
+        writes.any(|write| write.author == Author::Guard)
     }
 
     pub fn was_a_pod_down(&self, from: Instant, until: Instant) -> bool {
