@@ -140,11 +140,16 @@ fn zero_is_a_switch_unless_the_autoscaler_owns_it() {
 }
 
 #[test]
-fn a_blind_hpa_lets_the_count_rise_to_its_maximum_but_never_fall() {
+fn a_blind_hpa_lets_the_count_rise_to_its_maximum_but_not_fall() {
     let blind = [Autoscaler { blind: true, ..hpa(2, 10) }];
-    for (live, asked, expected) in
-        [(5, 7, Pass), (5, 20, Set(10)), (12, 20, Set(12)), (5, 3, Set(5))]
-    {
+    for (live, asked, expected) in [
+        (5, 7, Pass),
+        (5, 20, Set(10)),
+        (0, 20, Set(10)),
+        (12, 20, Set(12)),
+        (5, 3, Set(5)),
+        (5, 0, Pass),
+    ] {
         assert_eq!(verdict(update(live, asked), &blind), expected, "{live} to {asked}");
     }
 }
