@@ -71,6 +71,7 @@ fn a_smaller_hpa_cannot_pull_the_count_down() {
     for (live, asked, expected) in [
         (10, 5, Refuse),
         (4, 2, Refuse),
+        (4, 3, Pass),
         (10, 6, Pass),
         (3, 5, Pass),
         (10, 0, Pass),
