@@ -8,7 +8,7 @@ use lab::objects::{Edit, deployment, items, named, text};
 use lab::{Api, HOSTILE_USER, Helm, Lab, OPERATOR_USER, Operator, Options, eventually};
 use serde_json::{Value, json};
 
-use crate::support::{REVIEW, assert_has, at_rest, column, content_hpa, options};
+use crate::support::{AS_TERRAFORM, REVIEW, assert_has, at_rest, column, content_hpa, options};
 
 const EVENTS: &str = "/api/v1/namespaces/shop/events?fieldSelector=source%3Dhpa-guard";
 
@@ -158,7 +158,7 @@ async fn later_writes_are_added_and_can_be_asked_for(lab: &Lab, web: &Value) -> 
         &["Recent writes by others", OPERATOR_USER],
     );
 
-    operator.ask(web, "?fieldManager=HashiCorp", 5).await?.ok()?;
+    operator.ask(web, AS_TERRAFORM, 5).await?.ok()?;
     lab.api.delete(&content_hpa(web)).await?;
     counted(lab, 5).await?;
     let events = lab.api.list(EVENTS).await?;

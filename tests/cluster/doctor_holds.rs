@@ -6,7 +6,9 @@ use lab::{Lab, OPERATOR_USER, eventually};
 use serde_json::{Value, json};
 
 use crate::doctor_causes::{finds, require};
-use crate::support::{assert_has, at_rest, content_hpa, guarded, later_webhook, scale_to_three};
+use crate::support::{
+    AS_TERRAFORM, assert_has, at_rest, content_hpa, guarded, later_webhook, scale_to_three,
+};
 
 #[tokio::test]
 async fn what_the_guard_covers_is_reported_to_an_admin_and_a_viewer() -> Result<()> {
@@ -67,7 +69,7 @@ async fn a_stranded_count_and_a_stuck_operator_are_found_and_their_fixes_work() 
     }
 
     let operator = lab.control_plane.api("operator")?;
-    assert_eq!(operator.ask(&web, "", 5).await?.ok()?.count(), 3);
+    assert_eq!(operator.ask(&web, AS_TERRAFORM, 5).await?.ok()?.count(), 3);
     for _ in 0..12 {
         assert_eq!(operator.ask(&owned, "", 2).await?.ok()?.count(), 3);
     }

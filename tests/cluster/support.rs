@@ -8,6 +8,8 @@ use serde_json::{Value, json};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_hpa-guard");
 pub const REVIEW: &str = include_str!("../../examples/review.json");
+/// Terraform gets no note, so its held count is only ever reported.
+pub const AS_TERRAFORM: &str = "?fieldManager=HashiCorp";
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 pub fn options() -> Options {

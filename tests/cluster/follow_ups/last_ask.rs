@@ -8,7 +8,7 @@ use lab::{Lab, Load, eventually};
 use serde_json::{Value, json};
 
 use super::{App, NOTE, as_kedas, of_release, outlast, recorded, records_are, scaled_object};
-use crate::support::{assert_has, content_hpa, guarded, name, settle_at};
+use crate::support::{AS_TERRAFORM, assert_has, content_hpa, guarded, name, settle_at};
 
 fn stranded_message(lab: &Lab, app: &App) -> String {
     let records = lab.guard().records().into_iter();
@@ -162,7 +162,7 @@ async fn a_report_names_the_latest_count_that_a_manifest_named_or_none() -> Resu
     };
 
     // Its guard pods die after the hold, and their successors have only the record.
-    lab.api.ask(&killed.workload, "?fieldManager=HashiCorp", 7).await?.ok()?;
+    lab.api.ask(&killed.workload, AS_TERRAFORM, 7).await?.ok()?;
     let ledger = named("hpa-guard.io/v1", "ReplicaAudit", "deployment-killed");
     eventually("the hold is recorded", async || lab.api.read(&ledger).await.map(|_| true)).await?;
     for pod in lab.guard().replicas() {

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::controller::{Controller, Pass, controlled_by, create_owner};
 use super::{move_to, recipe, set_load_for};
-use crate::support::{assert_has, at_rest, content_hpa, guarded, options};
+use crate::support::{AS_TERRAFORM, assert_has, at_rest, content_hpa, guarded, options};
 
 async fn reconcile(api: Api, owner: Value) -> Result<Pass> {
     let (web, size) = (deployment("web", 1), &owner["spec"]["size"]);
@@ -83,7 +83,7 @@ async fn an_operator_that_waits_for_its_count_is_content_once_it_is_told() -> Re
     // Its held writes strand nothing, since it no longer wants those counts.
     let later = deployment("later", 3);
     at_rest(&lab, &later, &content_hpa(&later)).await?;
-    lab.api.ask(&later, "?fieldManager=HashiCorp", 5).await?.ok()?;
+    lab.api.ask(&later, AS_TERRAFORM, 5).await?.ok()?;
     assert_eq!(lab.api.delete(&hpa).await?.warnings, [""; 0]);
     lab.api.delete(&content_hpa(&later)).await?;
     let stranded = || {

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::cases::State;
 use crate::doctor_causes::{by_external, require, steady};
 use crate::doctor_holds::{controlled_by, pin_counts};
-use crate::support::{annotate, content_hpa, name};
+use crate::support::{AS_TERRAFORM, annotate, content_hpa, name};
 
 /// Creates a workload and an HPA, with a load that `content_hpa` is content with.
 async fn add(lab: &Lab, workload: &Value, hpa: Value) -> Result<()> {
@@ -197,7 +197,7 @@ pub async fn under_the_guard(lab: &Lab, state: State) -> Result<()> {
         let workload = with_hpa(lab, name, 3, json!({})).await?;
         annotate(lab, &content_hpa(&workload), "mode", Some("enforce")).await?;
         lab.api.reports(&content_hpa(&workload), "ValidMetricFound").await?;
-        assert_eq!(operator.ask(&workload, "", asked).await?.ok()?.count(), 3);
+        assert_eq!(operator.ask(&workload, AS_TERRAFORM, asked).await?.ok()?.count(), 3);
         lab.api.delete(&content_hpa(&workload)).await?;
     }
 
