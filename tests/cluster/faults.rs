@@ -185,10 +185,9 @@ async fn an_expired_watch_is_replaced_by_a_new_list() -> Result<()> {
         Ok(guard.log().matches("listed the HPAs").count() == 4)
     })
     .await?;
-    assert_eq!(
-        [lab.api.ask(&old, "", 2).await?.count(), lab.api.ask(&new, "", 2).await?.count()],
-        [2, 3]
-    );
+    // The new HPA has no metrics, so the writer that owns the count could lower it.
+    let lowered = async |web| anyhow::Ok(lab.api.ask(web, "?fieldManager=other", 2).await?.count());
+    assert_eq!([lowered(&old).await?, lowered(&new).await?], [2, 3]);
     Ok(())
 }
 
