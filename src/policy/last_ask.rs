@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use super::StoredObject;
 use super::history::{Ask, Event, Evidence, History};
+use crate::model::note::Note;
 use crate::model::windows::REPORT_WITHIN;
 
 /// The workload shows which of the reviewed writes were stored. Without it, all are believed.
@@ -16,8 +17,8 @@ pub fn last_ask(
 ) -> Option<Ask> {
     let mut events: Vec<_> = histories.iter().flat_map(|history| history.events()).collect();
     events.sort_by_key(|event| Reverse(event.time()));
-    let ask = match workload.and_then(|workload| workload.noted_ask(now)) {
-        Some(noted) => since_note(noted, &events)?,
+    let ask = match workload.and_then(|it| it.open_note(now).zip(it.noted_ask(now))) {
+        Some((note, noted)) => since_note(note, noted, &events)?,
         None => without_note(workload, &events)?.clone(),
     };
     let reports_it = |event: &&Event| match **event {
@@ -31,15 +32,20 @@ pub fn last_ask(
 }
 
 /// Any other workload write would have ended or replaced the note, so it was never stored.
-fn since_note(noted: Ask, events: &[&Event]) -> Option<Ask> {
+fn since_note(note: &Note, noted: Ask, events: &[&Event]) -> Option<Ask> {
+    // A write adds its writer to the note, unless that only waits for an autoscaler.
+    let is_repeat = |ask: &Ask| {
+        (ask.count, ask.awaits_autoscaler) == (noted.count, noted.awaits_autoscaler)
+            && (ask.evidence == Evidence::DryRun
+                || ask.awaits_autoscaler
+                || note.names(&ask.manager))
+    };
     for event in events.iter().take_while(|event| event.time() >= noted.time) {
         match event {
             Event::Finished(_) => return None,
             Event::Held(ask) if ask.evidence == Evidence::ScaleWrite => return Some(ask.clone()),
             // A repeat stores nothing, so only its review has its time.
-            Event::Held(ask)
-                if (ask.count, ask.awaits_autoscaler) == (noted.count, noted.awaits_autoscaler) =>
-            {
+            Event::Held(ask) if is_repeat(ask) => {
                 return Some(Ask {
                     evidence: noted.evidence,
                     release: noted.release,

@@ -47,7 +47,10 @@ impl Note {
 
     /// A write that changes nothing may show no field manager, and is then known by its user.
     fn is_by(&self, write: &Write) -> bool {
-        let name = write.manager.map_or(write.user, |by| by.name);
+        self.names(write.manager.map_or(write.user, |by| by.name))
+    }
+
+    pub(super) fn names(&self, name: &str) -> bool {
         name == self.manager || self.writers.contains(&Fingerprint::of(name))
     }
 }
@@ -202,11 +205,19 @@ fn after_same_count(write: &Write, has_autoscaler: bool, now: Timestamp) -> Note
         Manifest::Count(count) => (count != note.asked, true),
         Manifest::NoCount => (note.is_by(write) && !note.awaits_autoscaler, false),
         Manifest::Unseen => {
-            // These send the count of their manifest only if it differs from the live one.
-            let sends_differences = matches!(write.tool, Tool::Helm | Tool::TerraformResource);
-            let may_name_it = sends_differences || (note.is_by(write) && !note.is_dropped);
-            // After each new template, its controller puts a Rollout back in its own spelling.
-            (may_name_it || !write.keeps_note, write.tool == Tool::ArgoRollouts)
+            if !write.keeps_note || (note.is_by(write) && !note.is_dropped) {
+                return NoteEdit::End;
+            }
+            match write.tool {
+                // These send their manifest's count only if it differs from the live one, so they
+                // may have named it. A changed spec leaves the note to be reported.
+                Tool::Helm | Tool::TerraformResource if write.changes_spec => {
+                    return NoteEdit::Leave;
+                }
+                Tool::Helm | Tool::TerraformResource => (true, false),
+                // After each new template, its controller puts a Rollout back in its own spelling.
+                tool => (false, tool == Tool::ArgoRollouts),
+            }
         }
     };
     if ends_it {

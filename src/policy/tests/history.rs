@@ -19,7 +19,9 @@ fn last(workload: Option<&StoredObject>, events: &[Event]) -> Option<(i32, i64)>
 #[test]
 fn a_note_outweighs_each_review_that_would_have_ended_it() {
     let workload = noted(note(9));
+    let by_another = Event::Held(Ask { time: at(50), count: 9, ..Ask::default() });
     for (event, expected) in [
+        (by_another, Some((9, 0))),
         (asked(9, Evidence::Note, 50), Some((9, 50))),
         (asked(9, Evidence::DryRun, 50), Some((9, 50))),
         (asked(2, Evidence::Note, 50), Some((9, 0))),
@@ -35,6 +37,13 @@ fn a_note_outweighs_each_review_that_would_have_ended_it() {
     ] {
         assert_eq!(last(Some(&workload), std::slice::from_ref(&event)), expected, "{event:?}");
     }
+}
+
+#[test]
+fn anyone_repeats_a_fall_that_waits_for_an_autoscaler() {
+    let fall =
+        Ask { time: at(50), count: 1, awaits_autoscaler: true, uid: "a".into(), ..Ask::default() };
+    assert_eq!(last(Some(&noted(awaiting(true))), &[Event::Held(fall)]), Some((1, 50)));
 }
 
 #[test]

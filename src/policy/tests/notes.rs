@@ -107,6 +107,7 @@ fn a_later_ask_ends_the_note_and_a_bystander_does_not() {
         (Write { keeps_note: false, ..other }, End),
         (Write { has_room_for_note: false, ..other }, End),
         (helm(5), End),
+        (Write { changes_spec: true, ..helm(5) }, Leave),
         (by("HashiCorp", false, update(5, 5)), End),
         (helm(0), End),
         (by("HashiCorp", false, update(5, 9)), End),

@@ -56,7 +56,7 @@ enum Origin {
     RaisedWhileBlind(Writer),
     /// An autoscaler or a freeze wrote it, or let it stand.
     Chosen,
-    /// The guard wrote it, because a later ask left no trace.
+    /// The guard wrote it, because a later ask left no trace or an HPA went unseen.
     Excused,
 }
 
@@ -313,7 +313,13 @@ impl<'a> Judge<'a> {
         ensure!(count <= CAP, "the guard's {count} got round the policy");
 
         let holds = || self.holds.iter().filter(|hold| hold.asked == count);
-        if holds().any(|hold| hold.due.is_some_and(|due| self.waited_alone(hold, due, at))) {
+        let has_waited =
+            |hold: &&Hold| hold.due.is_some_and(|due| self.waited_alone(hold, due, at));
+        let waited = holds().rfind(has_waited);
+        let missed_an_hpa = waited.is_some_and(|hold| {
+            self.past.iter().any(|past| past.hpa.is_some() && past.ended > hold.write.answered)
+        });
+        if waited.is_some() {
             self.count("a dropped count landed");
         } else {
             let gone = self.past.iter().rfind(|past| past.hpa.is_some() && past.ended < at);
@@ -327,7 +333,8 @@ impl<'a> Judge<'a> {
             self.count(if count > live { "handed back, up" } else { "handed back, down" });
         }
         self.debt.take_if(|debt| debt.hold.asked == count);
-        self.origin = if last == Some(count) { Origin::Asked } else { Origin::Excused };
+        let is_plain = last == Some(count) && !missed_an_hpa;
+        self.origin = if is_plain { Origin::Asked } else { Origin::Excused };
         Ok(())
     }
 
@@ -430,7 +437,7 @@ impl<'a> Judge<'a> {
             Some(_) => "at rest: held by an HPA that has stopped working",
             None if count == twin_was_given => "at rest: as the twin, before its HPA moved it",
             None if self.origin == Origin::Chosen => "at rest: as the HPA left it",
-            None if self.origin == Origin::Excused => "at rest: at an ask before a traceless one",
+            None if self.origin == Origin::Excused => "at rest: as an exception left it",
             None => bail!("invariant 7: no autoscaler chose {count}, and the twin has {twin}"),
         });
         Ok(())
