@@ -3,6 +3,7 @@
 #![allow(clippy::cast_precision_loss, reason = "counts and byte sizes are far below 2^53")]
 
 mod chart;
+mod copies;
 mod direct;
 mod fleet;
 mod footprint;
@@ -139,8 +140,11 @@ async fn with_many_hpas(stage: &Stage, arguments: &Arguments, report: &mut Repor
     use Case::{Alternatives, Freeze, HeldWrite, Memory, Soak, StartUp, Status};
     let (wants, rounds) = (|case| arguments.wants(&[case]), arguments.rounds);
     let crowd = arguments.size(10_000);
-    if arguments.wants(&[StartUp, Memory, Alternatives, Status, Soak, HeldWrite]) {
-        stage.add_hpas(CROWDED, 0..crowd).await?;
+    // These find their HPAs by name.
+    let named = if arguments.wants(&[Alternatives, Status, Soak]) { crowd } else { 1 };
+    stage.add_hpas(CROWDED, 0..named).await?;
+    if arguments.wants(&[StartUp, Memory]) {
+        copies::fill_to(stage, crowd).await?;
     }
     if wants(StartUp) {
         footprint::start_up(stage, rounds, report).await?;
@@ -161,8 +165,7 @@ async fn with_many_hpas(stage: &Stage, arguments: &Arguments, report: &mut Repor
         soak::run(stage, arguments.soak, report).await?;
     }
     if arguments.wants(&[HeldWrite, Memory]) {
-        let lacking = arguments.size(50_000).saturating_sub(stage.hpa_count().await?);
-        stage.add_hpas(CROWDED, crowd..crowd + lacking).await?;
+        copies::fill_to(stage, arguments.size(50_000)).await?;
     }
     if wants(HeldWrite) {
         through_api::against_constant_patch(stage, (CROWDED, "50,000 HPAs"), rounds, report)
@@ -170,8 +173,7 @@ async fn with_many_hpas(stage: &Stage, arguments: &Arguments, report: &mut Repor
     }
     if wants(Memory) {
         footprint::peak(stage, "50,000 HPAs", 36.0, report).await?;
-        let known = stage.hpa_count().await?;
-        stage.add_hpas(CROWDED, known..arguments.size(150_000)).await?;
+        copies::fill_to(stage, arguments.size(150_000)).await?;
         footprint::peak(stage, "150,000 HPAs", 64.0, report).await?;
     }
     Ok(())

@@ -169,6 +169,10 @@ impl ControlPlane {
         Ok(())
     }
 
+    pub fn etcd_url(&self) -> String {
+        etcd::url(self.address.ip())
+    }
+
     fn token(&self, user: &str) -> String {
         format!("{user}-{}", self.secret)
     }
