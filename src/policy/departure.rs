@@ -64,10 +64,15 @@ impl Departure {
         if ask.count > ask.kept {
             return apart <= RAISE_WITHIN;
         }
-        // Helm's field manager is the name of its program, so only its release says who it is.
-        let is_same_writer = self.manager == Some(Fingerprint::of(&ask.manager))
-            || (ask.release.is_some() && Tool::of(&ask.manager) == Tool::Helm);
-        apart <= LOWER_WITHIN && !self.is_parked && self.release == ask.release && is_same_writer
+        let is_same_writer = self.manager == Some(Fingerprint::of(&ask.manager));
+        let is_same_deploy = match self.release {
+            None => is_same_writer,
+            // Helm's field manager is the name of its program, so only its release says who it is.
+            release => {
+                release == ask.release && (is_same_writer || Tool::of(&ask.manager) == Tool::Helm)
+            }
+        };
+        apart <= LOWER_WITHIN && !self.is_parked && is_same_deploy
     }
 }
 

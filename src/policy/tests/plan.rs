@@ -131,8 +131,7 @@ fn raising_needs_five_minutes_and_lowering_ten_seconds_and_the_same_deploy() {
         ("tanka", "kubectl", Reported(2)),
         ("helm", "x", Reported(2)),
     ] {
-        let workload =
-            StoredObject { release: None, ..noted(Note { manager: noter.into(), ..note(2) }) };
+        let workload = noted(Note { manager: noter.into(), ..note(2) });
         let departure =
             Departure { release: None, manager: Some(Fingerprint::of(deployer)), ..gone(1) };
         assert_eq!(end(&alone(workload, Some(departure)), 11), expected, "{noter} {deployer}");
