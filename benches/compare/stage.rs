@@ -188,7 +188,8 @@ impl Stage {
 
     /// Leaves `app-0` as an operator made it and an autoscaler then took it to 3.
     pub async fn add_workload(&self, namespace: &str, variables: usize) -> Result<()> {
-        let manifest = manifest(namespace, 1, variables);
+        // A constant patch can add a note only to annotations that exist.
+        let manifest = manifest(namespace, 1, variables).with_annotation("serial", "first");
         self.lab.api.apply(&manifest, Operator::MANAGER).await?.ok()?;
         self.lab
             .api
