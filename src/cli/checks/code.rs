@@ -53,6 +53,12 @@ pub enum Code {
     AtMaximum,
     /// A manifest sets a count beside an autoscaler.
     ReplicasInManifest,
+    /// In a repository, the deploy tool replaces the workload, which resets its count.
+    ReplaceResetsCount,
+    /// In a repository, one unit defines an object twice. The last copy is the one deployed.
+    DefinedTwice,
+    /// In a repository, a ScaledObject has a field that is misspelt, or is a later KEDA's.
+    UnknownField,
     /// An unforced apply that sets the count will fail.
     ApplyConflict,
     /// A write was [held, and no autoscaler sets the count](follow-ups.md#a-stranded-count).

@@ -22,6 +22,8 @@ fn every_code_has_a_case() {
     let (_, table) = manual.split_once("## Finding codes").unwrap();
     // The test of leaving follows the fixes of the codes about being without the guard.
     let rows = table.lines().filter(|row| !row.contains("ithout the guard"));
+    // The quick tests follow the fixes of the codes that only files can have.
+    let rows = rows.filter(|row| !row.contains("| In a repository, "));
     let rows = rows.filter_map(|row| row.strip_prefix("| `")?.split('`').next());
     assert_eq!(rows.collect::<BTreeSet<_>>(), CASES.iter().map(Case::code).collect());
 
