@@ -149,17 +149,20 @@ fn preview(write: &Write, edit: NoteEdit) -> NoteEdit {
 
 fn note_of(write: &Write, hold: Hold, now: Timestamp) -> Note {
     let before = write.before;
+    // With its old number of appliers, a note would not show a later apply that the guard misses.
+    let overcounts = |note: &Note| hold.appliers < note.appliers;
     // The wait for an autoscaler runs from the first write that asked.
     if let Some(note) = before.awaiting_note(now).filter(|_| hold.awaits_autoscaler) {
-        return carried(note, write);
+        let is_changed = write.changes_annotations || overcounts(note);
+        let note = Note { appliers: hold.appliers.min(note.appliers), ..note.clone() };
+        return carried(&note, &Write { changes_annotations: is_changed, ..*write });
     }
     let changes_spec = write.changes_spec || write.live != Some(hold.kept);
     let alike = before
         .current_note(now)
         .filter(|old| (old.asked, old.awaits_autoscaler) == (hold.asked, hold.awaits_autoscaler));
-    if let Some(old) =
-        alike.filter(|old| old.is_by(write) && !(changes_spec || write.changes_annotations))
-    {
+    let is_idle = !(changes_spec || write.changes_annotations);
+    if let Some(old) = alike.filter(|old| is_idle && old.is_by(write) && !overcounts(old)) {
         return old.clone();
     }
     // Writers that ask for the same count share the note, or they would wake each other.

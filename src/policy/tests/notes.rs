@@ -93,6 +93,19 @@ fn a_repeat_keeps_the_note_however_late_and_any_other_hold_renews_it() {
 }
 
 #[test]
+fn a_repeat_that_leaves_fewer_appliers_says_so_in_the_note() {
+    let (raise, fall) = (by("helm", true, update(5, 9)), by("helm", true, update(5, 1)));
+    for (write, old, hpas) in [
+        (raise, note(9), &[hpa(2, 10)][..]),
+        (saying(Manifest::NoCount, fall), awaiting(true), &[]),
+    ] {
+        let before = noted(Note { appliers: 1, ..old.clone() });
+        let expected = Note { stored_generation: Some(9), ..old };
+        assert_eq!(outcome(write, &before, hpas, 0).note, NoteEdit::Set(expected));
+    }
+}
+
+#[test]
 fn a_later_ask_ends_the_note_and_a_bystander_does_not() {
     let held = noted(Note { manager: "tanka".into(), writers: writers(&["operator"]), ..note(9) });
     let [own, other] = ["tanka", "a-labeller"].map(|name| by(name, false, update(5, 5)));
