@@ -33,6 +33,10 @@ fault 'write-failed|withheld-capacity|let-count-move' rules.rs \
 # No report rests on a note alone.
 fault stranded-silently plan/stranded.rs \
   's/None => Step::Report {/None if ask.user.is_empty() => Step::Done, &/'
+# A new guard pod starts a workload that someone has stopped since.
+fault started-again plan/stopped.rs 's/ || records.settled_at >= Some(stop.end)//'
+# A stop that it is too late to end is passed over.
+fault left-stopped plan/stopped.rs 's/if !stop::stays_at_zero(&facts.autoscalers)/if true/'
 
 # The unit tests take a second and the model half a minute, so it gets only what they miss.
 mutants=(cargo mutants --in-place --package hpa-guard --file 'src/policy/**' --iterate)

@@ -18,9 +18,8 @@ use crate::admission::{nest, read_stored};
 use crate::audit::resource;
 use crate::model::kind::USUAL_PATH;
 use crate::model::protocol::CALLED;
-use crate::model::{AutoscalerKind, AutoscalerSet, Kind, Name, ObjectRef, WorkloadRef};
+use crate::model::{AutoscalerKind, AutoscalerSet, Kind, Ledger, Name, ObjectRef, WorkloadRef};
 use crate::policy::StoredObject;
-use crate::policy::history::History;
 use crate::policy::plan::Trial;
 use crate::{api, index, text};
 
@@ -125,15 +124,15 @@ impl Cluster {
         }
     }
 
-    /// A report is better made without them than not at all.
-    pub async fn records(&self, workload: &WorkloadRef) -> History {
+    /// A follow-up is better made without them than not at all.
+    pub async fn records(&self, workload: &WorkloadRef) -> Ledger {
         if !self.has_ledgers {
-            return History::default();
+            return Ledger::default();
         }
         let ledger = resource::ledger_of(&self.client, workload).await.inspect_err(|error| {
             warn!(error = api::describe(error), "could not read a ReplicaAudit");
         });
-        History::of(&ledger.unwrap_or_default())
+        ledger.unwrap_or_default()
     }
 
     /// The autoscalers that target the workload, as they are stored now.
@@ -195,13 +194,17 @@ impl Fetched<'_> {
     pub async fn ensure_guarded(&self) -> Result<()> {
         let other = self.stored.count.unwrap_or(0).checked_add(1).unwrap_or(1);
         let request = self.scale_request(other, &params().dry_run())?;
+        match self.rehearse(request).await? {
+            (true, _) => Ok(()),
+            (false, outcome) => outcome.and(Err(Fault::NotGuarded)),
+        }
+    }
+
+    /// Whether the webhook was called for this dry run, and what came of it.
+    async fn rehearse(&self, request: hyper::Request<Vec<u8>>) -> Result<(bool, Result<String>)> {
         let (warnings, outcome) =
             api::warnings_of(&self.api.clone().into_client(), request).await?;
-        if warnings.iter().any(|warning| warning.contains(CALLED)) {
-            return Ok(());
-        }
-        outcome?;
-        Err(Fault::NotGuarded)
+        Ok((warnings.iter().any(|warning| warning.contains(CALLED)), outcome.map_err(Fault::from)))
     }
 
     /// Sends the count to the workload as a dry run, which also proves that the webhook is called.
@@ -209,11 +212,9 @@ impl Fetched<'_> {
         let change = self.change(&self.kind.replicas_path, count);
         let request =
             Request::new(self.api.resource_url()).patch(&self.name, &params().dry_run(), &change);
-        let request = request.map_err(kube::Error::BuildRequest)?;
-        let (warnings, outcome) =
-            api::warnings_of(&self.api.clone().into_client(), request).await?;
-        let is_called = warnings.iter().any(|warning| warning.contains(CALLED));
-        match outcome.map_err(Fault::from) {
+        let (is_called, outcome) =
+            self.rehearse(request.map_err(kube::Error::BuildRequest)?).await?;
+        match outcome {
             Ok(stored) if is_called => {
                 let given = read_stored(&stored, self.kind)?.count;
                 Ok(Trial::Gives(given.context("the dry run gave no count")?))

@@ -5,6 +5,7 @@
 
 mod cluster;
 mod expiry;
+mod freezes;
 mod reconcile;
 mod records;
 mod schedule;
@@ -81,25 +82,16 @@ impl FollowUps {
         })
     }
 
-    fn enqueue_if_owed(&self, autoscaler: &Autoscaler, now: Timestamp) {
-        if let Some(workload) = self.workload_of(autoscaler)
-            && plan::may_be_owed_under(&self.reconciler.guard.facts(&workload, now), now)
-        {
-            self.enqueue(&workload, Duration::ZERO, Cause::Index);
-        }
+    fn owed_under(&self, autoscaler: &Autoscaler, now: Timestamp) -> Option<WorkloadRef> {
+        let may_be_owed = |workload: &_| {
+            plan::may_be_owed_under(&self.reconciler.guard.facts(workload, now), now)
+        };
+        self.workload_of(autoscaler).filter(may_be_owed)
     }
 
-    /// Records each freeze that runs out, for as long as it is polled.
-    pub async fn record_expiries(&self) {
-        loop {
-            tokio::time::sleep(TICK).await;
-            for autoscaler in self.expiries.take_due(Timestamp::now()) {
-                let Reconciler { guard, reporter, .. } = &*self.reconciler;
-                let facts = guard.index.find(&autoscaler.workload());
-                if !facts.autoscalers.gives_way(&autoscaler) {
-                    reporter.freeze_ran_out(&autoscaler, facts.mode(&guard.settings));
-                }
-            }
+    fn enqueue_if_owed(&self, autoscaler: &Autoscaler, delay: Duration) {
+        if let Some(workload) = self.owed_under(autoscaler, Timestamp::now()) {
+            self.enqueue(&workload, delay, Cause::Index);
         }
     }
 
@@ -157,14 +149,14 @@ impl Observer for FollowUps {
             self.enqueue(&workload, Duration::ZERO, Cause::Index);
         }
         if let Some(new) = new {
-            self.enqueue_if_owed(new, now);
+            self.enqueue_if_owed(new, Duration::ZERO);
         }
     }
 
     fn guarding_changed(&self) {
-        let now = Timestamp::now();
-        for frozen in self.reconciler.guard.index.frozen(now) {
-            self.enqueue_if_owed(&frozen, now);
+        for autoscaler in self.reconciler.guard.index.with_freeze() {
+            // The API server must have heard of the change too.
+            self.enqueue_if_owed(&autoscaler, TICK);
         }
     }
 }

@@ -14,8 +14,9 @@ use crate::admission::{Guard, Recent};
 use crate::model::windows::{DEPARTURE_MATTERS_FOR, PROOF_LASTS, REFUSAL_MATTERS_FOR};
 use crate::model::{Kind, Name, WorkloadRef};
 use crate::policy::departure::Departure;
-use crate::policy::history::Event;
+use crate::policy::history::{Event, History};
 use crate::policy::plan::{self, Access, Read, Snapshot, Source, Step, Trial};
+use crate::policy::stop::StopRecords;
 
 /// A conflict is routine, so the object is read again at once, this many times.
 const QUICK_TRIES: usize = 4;
@@ -156,7 +157,11 @@ impl Reconciler {
                 }
                 read.owner = Some(objects.owner.as_ref().map(|it| it.stored.clone()));
             }
-            Source::Records => read.records = Some(cluster.records(workload).await),
+            Source::Records => {
+                let ledger = cluster.records(workload).await;
+                read.records = Some(History::of(&ledger));
+                read.stops = Some(StopRecords::of(&ledger));
+            }
             Source::Webhook => {
                 let place = (namespace.clone(), workload.kind.clone());
                 if self.proofs.get(&place, Timestamp::now()).is_none() {
@@ -182,16 +187,15 @@ impl Reconciler {
         objects: &Objects<'_>,
     ) -> Result<(), Fault> {
         let time = subject.now;
-        let remember =
-            |event: Event| self.guard.remember(subject.workload.clone(), event.into(), time);
+        let remember = |news| self.guard.remember(subject.workload.clone(), news, time);
         match (deed, &objects.workload, &objects.owner) {
             (Step::Report { ask, denial }, ..) => {
-                remember(Event::Reported { time, count: ask.count });
+                remember(Event::Reported { time, count: ask.count }.into());
                 self.reporter.stranded(subject, ask, denial.as_deref());
             }
             (Step::HandBack { ask, count }, Some(workload), _) => {
                 workload.scale_to(*count).await?;
-                remember(Event::Finished(time));
+                remember(Event::Finished(time).into());
                 self.reporter.handed_back(subject, ask, *count);
             }
             (&Step::RaiseToMinimum(count), Some(workload), _) => {
@@ -201,6 +205,15 @@ impl Reconciler {
             (&Step::BringToFreeze(count), Some(workload), _) => {
                 workload.scale_to(count).await?;
                 self.reporter.brought_to_freeze(subject, count);
+            }
+            (&Step::Start { stop, count }, Some(workload), _) => {
+                workload.scale_to(count).await?;
+                remember(stop.settled());
+                self.reporter.started(subject, count);
+            }
+            (&Step::ReportStopped { stop, count }, ..) => {
+                remember(stop.settled());
+                self.reporter.still_stopped(subject, stop.end, count);
             }
             (&Step::TellOwner(count), _, Some(owner)) => {
                 let refusal = match owner.set_count(count).await {

@@ -13,6 +13,7 @@ use crate::model::{Action, Autoscaler, Mode, Record, Via, WorkloadRef};
 use crate::policy::StoredObject;
 use crate::policy::history::{Ask, Evidence, NEW_MINIMUM, POLICY_DENIED};
 use crate::policy::plan::Snapshot;
+use crate::policy::stop::{STILL_STOPPED, STOP_ENDED};
 use crate::text;
 
 /// The action and the reason.
@@ -20,10 +21,12 @@ type Outcome = (Action, &'static str);
 const HANDED_BACK: Outcome = (Action::Applied, "hand-back");
 const RAISED_TO_MINIMUM: Outcome = (Action::Applied, NEW_MINIMUM);
 const BROUGHT_TO_FREEZE: Outcome = (Action::Applied, "frozen");
+const STARTED: Outcome = (Action::Applied, STOP_ENDED);
 const OWNER_TOLD: Outcome = (Action::Applied, "tell-owner");
 const OWNER_REFUSED: Outcome = (Action::Refused, "owner-refused");
 const STRANDED: Outcome = (Action::Stranded, "hpa-deleted");
 const DENIED: Outcome = (Action::Stranded, POLICY_DENIED);
+const LEFT_STOPPED: Outcome = (Action::Stranded, STILL_STOPPED);
 const DROPPED: [&str; 2] = ["dropped", "queue-full"];
 
 /// The workload as a reconcile knew it when it acted.
@@ -58,10 +61,12 @@ impl Reporter {
             HANDED_BACK,
             RAISED_TO_MINIMUM,
             BROUGHT_TO_FREEZE,
+            STARTED,
             OWNER_TOLD,
             OWNER_REFUSED,
             STRANDED,
             DENIED,
+            LEFT_STOPPED,
         ] {
             counter.with_label_values(&[action.as_str(), reason]);
         }
@@ -96,6 +101,28 @@ impl Reporter {
     pub fn brought_to_freeze(&self, subject: &Subject, count: i32) {
         let message = format!("set replicas to {count}: a freeze asks for that many");
         self.record(self.of_write(subject, BROUGHT_TO_FREEZE, count, &message));
+    }
+
+    pub fn started(&self, subject: &Subject, count: i32) {
+        let message = format!("set replicas to {count}: the freeze at 0 has run out");
+        self.record(self.of_write(subject, STARTED, count, &message));
+    }
+
+    pub fn still_stopped(&self, subject: &Subject, end: Timestamp, count: i32) {
+        let message = format!(
+            "the freeze at 0 ran out at {end:.0}, but nothing has started the workload; to start \
+             it, run: {} --replicas={count}",
+            subject.workload.kubectl("scale")
+        );
+        let record = self.of_write(subject, LEFT_STOPPED, count, &message);
+        self.record(Record {
+            // The same in every guard pod, so that a reader of their logs counts it once.
+            request_uid: format!("stranded/{}/{}", record.uid, end.as_millisecond()),
+            user: String::new(),
+            field_manager: String::new(),
+            result: Some(0),
+            ..record
+        });
     }
 
     pub fn told_owner(

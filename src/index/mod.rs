@@ -150,20 +150,18 @@ impl Index {
         self.shard_of(namespace).is_some_and(|shard| shard.healths().all(Health::is_healthy))
     }
 
-    /// The autoscalers that ask for a freeze now.
-    pub fn frozen(&self, now: Timestamp) -> Vec<Arc<Autoscaler>> {
-        let mut frozen = Vec::new();
+    /// The autoscalers that carry a freeze, even one that has run out.
+    pub fn with_freeze(&self) -> Vec<Arc<Autoscaler>> {
+        let mut found = Vec::new();
         for source in self.shards.iter().flat_map(Shard::autoscalers) {
             let catalog = source.catalog.read();
-            frozen.extend(
-                catalog.iter().filter(|one| one.overrides.freeze_at(now).is_some()).cloned(),
-            );
+            found.extend(catalog.iter().filter(|one| one.overrides.freeze.is_some()).cloned());
         }
-        frozen
+        found
     }
 
     pub fn frozen_workloads(&self, now: Timestamp) -> usize {
-        let asked: HashSet<_> = self.frozen(now).iter().map(|one| one.workload()).collect();
+        let asked: HashSet<_> = self.with_freeze().iter().map(|one| one.workload()).collect();
         asked
             .iter()
             .filter(|workload| self.find(workload).autoscalers.freeze(now).is_some())

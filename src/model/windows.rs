@@ -34,6 +34,11 @@ pub const DEPARTURE_MATTERS_FOR: SignedDuration = SignedDuration::from_mins(3);
 /// For the garbage collector to take KEDA's HPA after its ScaledObject.
 pub const GO_TOGETHER_WITHIN: SignedDuration = SignedDuration::from_secs(20);
 
+// After a freeze at 0 has run out.
+
+/// Any later, whoever found the workload stopped may have come to rely on that.
+pub const START_WITHIN: SignedDuration = SignedDuration::from_mins(5);
+
 // The habits of other programs.
 
 /// For the API server to store a write that it has admitted.

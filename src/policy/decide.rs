@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::history::{Ask, ChangedCreate, CreateResult, Event, Evidence, News};
 use super::notes::{self, Hold, NoteEdit};
 use super::ownership::{self, Ownership};
+use super::stop::EndedStop;
 use super::{Decision, Facts, Manifest, Reason, Settings, Write, rules};
 use crate::model::windows::STORE_DELAY;
 use crate::model::{Mode, Name, Via};
@@ -62,6 +63,7 @@ pub fn decide(write: &Write, facts: &Facts, settings: &Settings, now: Timestamp)
         create: (write.via == Via::Create && is_held && !write.is_dry_run)
             .then_some(ChangedCreate { time: now, result }),
         rewrites,
+        settled_stop: EndedStop::open(facts, now).filter(|_| write.live > Some(0)).map(|it| it.end),
     };
     // Nothing else would keep `doctor` from advising the count of the note that this ends.
     let is_recorded =

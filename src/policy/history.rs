@@ -6,6 +6,7 @@
 use jiff::Timestamp;
 
 use super::Reason;
+use super::stop::{STILL_STOPPED, STOP_ENDED};
 use crate::model::note::{Fingerprint, HELD};
 use crate::model::windows::{CREATE_AGAIN_WITHIN, RECOVER_WITHIN};
 use crate::model::{Action, Ledger, Mode, Name, Record, Via};
@@ -88,6 +89,7 @@ impl Event {
     fn of(record: &Record) -> Option<Self> {
         let (time, reason) = (record.time, record.reason.as_str());
         match (record.action, record.write) {
+            _ if [STOP_ENDED, STILL_STOPPED].contains(&reason) => None,
             (Action::Stranded, _) => Some(Self::Reported { time, count: record.asked? }),
             (Action::Applied, _) => (![NEW_MINIMUM, Reason::Frozen.as_str()].contains(&reason))
                 .then_some(Self::Finished(time)),
@@ -194,6 +196,8 @@ pub struct Memories {
     pub history: History,
     pub create: Option<ChangedCreate>,
     pub rewrites: Option<Rewrites>,
+    /// The end of a freeze at 0 after which nothing more is owed.
+    pub settled_stop: Option<Timestamp>,
 }
 
 /// What one review or one follow-up adds to the memories.
@@ -202,6 +206,7 @@ pub struct News {
     pub event: Option<Event>,
     pub create: Option<ChangedCreate>,
     pub rewrites: Option<Rewrites>,
+    pub settled_stop: Option<Timestamp>,
 }
 
 impl From<Event> for News {
@@ -219,6 +224,7 @@ impl Memories {
         let is_later = |new: &ChangedCreate| self.create.is_none_or(|old| old.time <= new.time);
         self.create = news.create.filter(is_later).or(self.create);
         self.rewrites = news.rewrites.or(self.rewrites);
+        self.settled_stop = news.settled_stop.or(self.settled_stop);
     }
 
     pub(super) fn recent_create(&self, now: Timestamp) -> Option<ChangedCreate> {

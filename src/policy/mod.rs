@@ -8,6 +8,7 @@ mod notes;
 pub mod ownership;
 pub mod plan;
 mod rules;
+pub mod stop;
 #[cfg(test)]
 mod tests;
 mod write;

@@ -152,7 +152,7 @@ impl App {
         let watches = self.guard.index.keep_current(&client, &self.follow_ups);
         tokio::select! {
             _ = futures::future::select_all(watches) => {}
-            () = self.follow_ups.record_expiries() => {}
+            () = self.follow_ups.keep_freezes(&self.tls.webhook_changed) => {}
             () = self.recorder.tend() => {}
         }
     }

@@ -70,6 +70,9 @@ impl Shared {
             } else {
                 Ok(true)
             };
+            if may_be_outdated && matches!(synced, Ok(true)) {
+                tls.webhook_changed.notify_one();
+            }
             may_be_outdated = !matches!(synced, Ok(true));
             // The leaf renews from memory even while the API server is away.
             let renewed = keeper.signer.as_mut().map_or(Ok(true), |it| it.renew_leaf(tls));

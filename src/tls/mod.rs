@@ -18,6 +18,7 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert, WebPkiClientVerifier};
 use rustls::sign::CertifiedKey;
 use rustls::{RootCertStore, ServerConfig};
+use tokio::sync::Notify;
 use tokio_rustls::TlsAcceptor;
 
 pub use files::Files;
@@ -61,6 +62,8 @@ impl ResolvesServerCert for Current {
 
 pub struct Tls {
     pub paths: Paths,
+    /// Told once a new state of the webhook configuration has all that it needs.
+    pub webhook_changed: Notify,
     current: Arc<Current>,
     client_ca: Option<PathBuf>,
     config: RwLock<Arc<ServerConfig>>,
@@ -70,7 +73,8 @@ impl Tls {
     pub fn new(client_ca: Option<PathBuf>) -> Result<Self> {
         let current = Arc::default();
         let config = server_config(&current, client_ca.as_deref()).context("--client-ca-file")?;
-        Ok(Self { paths: Paths::default(), current, client_ca, config: RwLock::new(config) })
+        let (paths, webhook_changed) = Default::default();
+        Ok(Self { paths, webhook_changed, current, client_ca, config: RwLock::new(config) })
     }
 
     pub fn acceptor(&self) -> TlsAcceptor {

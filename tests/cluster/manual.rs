@@ -3,11 +3,15 @@
 //! A command that is shown with output must print just that, but for times and the width of
 //! columns. `...` stands for any words. Any other command must succeed.
 
-use anyhow::{Context, Result, ensure};
-use lab::objects::deployment;
-use lab::{Lab, Output, eventually};
+use std::time::Duration;
 
-use crate::support::{ROOT, guarded, options};
+use anyhow::{Context, Result, ensure};
+use axum::http::Method;
+use lab::objects::{cluster_scoped, deployment};
+use lab::{Lab, Output, eventually};
+use serde_json::{Value, json};
+
+use crate::support::{ROOT, guarded, name, options};
 
 /// These change nothing, and what they show may take a moment to come about.
 const READERS: [&str; 5] =
@@ -85,11 +89,45 @@ async fn the_developers_page_is_true() -> Result<()> {
 #[tokio::test]
 async fn the_on_call_page_is_true() -> Result<()> {
     let lab = guarded_shop().await?;
+    // As an admin who rolls the guard out has it, so that a way back that is not exact would show.
+    lab.kubectl("label namespace shop hpa-guard.io/mode=enforce").await?.ok()?;
+    lab.install("--set mode=audit").await?;
     lab.kubectl("apply -f web.yaml").await?.ok()?;
-    follow(&lab, "on-call.md").await?;
-    lab.guard().wait_for_answer().await?;
+    let node = cluster_scoped("v1", "Node", "node-1");
+    lab.api.create(&node).await?;
+    tokio::select! {
+        followed = follow(&lab, "on-call.md") => followed?,
+        ended = run_node(&lab, &node) => ended?,
+    }
     assert_eq!(lab.api.count(&deployment("cart", 0)).await?, 4);
+    assert_eq!(lab.api.ask(&deployment("cart", 0), "", 2).await?.ok()?.count(), 4);
+
+    lab.kubectl("annotate hpa/web hpa-guard.io/mode=audit").await?.ok()?;
+    let refusal = lab.kubectl("annotate hpa/web hpa-guard.io/mode=off").await?.failure()?;
+    assert!(refusal.contains("already has a value (audit)"), "{refusal}");
     Ok(())
+}
+
+/// Takes the shop's pods while the node is not cordoned, and stops those that must go, so that a
+/// drain has work to do and can end.
+async fn run_node(lab: &Lab, node: &Value) -> Result<()> {
+    loop {
+        let is_open = lab.api.read(node).await?["spec"]["unschedulable"].is_null();
+        for pod in lab.api.list("/api/v1/namespaces/shop/pods").await? {
+            let path = format!("/api/v1/namespaces/shop/pods/{}", name(&pod));
+            let send = async |method, suffix, body| {
+                lab.api.send(method, &format!("{path}{suffix}"), "application/json", &body).await
+            };
+            if pod["metadata"]["deletionTimestamp"].is_string() {
+                send(Method::DELETE, "", json!({"gracePeriodSeconds": 0})).await?;
+            } else if is_open && pod["spec"]["nodeName"].is_null() {
+                let binding =
+                    json!({"metadata": {"name": name(&pod)}, "target": {"name": "node-1"}});
+                send(Method::POST, "/binding", binding).await?;
+            }
+        }
+        tokio::time::sleep(Duration::from_millis(200)).await;
+    }
 }
 
 #[tokio::test]

@@ -56,8 +56,8 @@ spec:
           labels: {severity: warning}
           annotations:
             summary: >-
-              A workload lost its autoscaler and was left at a count that nobody asked for.
-              Run hpa-guard doctor -A.
+              A workload lost its autoscaler, or its freeze at 0 ran out, and it was left at a count
+              that nobody asked for. Run hpa-guard doctor -A.
         {{- if .Values.alerts.fightingWriter }}
         - alert: HpaGuardWriterKeepsFighting
           expr: >-

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use crate::model::{Action, Autoscaler, Record, Run, Tool, Via};
+use crate::model::{Autoscaler, Record, Run, Tool};
 
 /// The owner that `doctor --before-uninstall` offers for a count, until the HPA next scales.
 pub const HANDOVER: &str = "handover-to-hpa";
@@ -86,12 +86,6 @@ pub enum LastWrite {
     },
 }
 
-/// Whether the workload's own count was another after this record than before it.
-pub fn changes_count(record: &Record) -> bool {
-    let is_of_count = !matches!(record.write, Via::Setting | Via::Owner);
-    is_of_count && record.action != Action::Refused && record.result != record.live
-}
-
 impl LastWrite {
     /// `last_scale` is the HPA's `status.lastScaleTime`, and `history` the workload's records,
     /// newest first.
@@ -104,7 +98,7 @@ impl LastWrite {
     ) -> Option<Self> {
         // Appliers that merely agree with a count share it, so one that changed it comes first.
         let owner = writers.iter().filter(|one| one.owns_count).min_by_key(|one| one.applies);
-        let latest = history.iter().map(|run| &*run.record).find(|one| changes_count(one));
+        let latest = history.iter().map(|run| &*run.record).find(|one| one.changes_count());
         let recorded = latest.filter(|record| {
             record.result == Some(replicas)
                 && last_scale.is_none_or(|scaled| record.time > scaled)
@@ -146,6 +140,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+    use crate::model::Action;
     use crate::model::kind::USUAL_PATH;
 
     fn owned_by(manager: &str, subresource: &str) -> Vec<SpecWriter> {

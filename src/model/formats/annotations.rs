@@ -22,7 +22,7 @@ pub const FLOOR_REPLICAS: &str = "hpa-guard.io/floor-replicas";
 pub const FROZEN_BY: &str = "freeze.hpa-guard.io/by";
 pub const FROZEN_UNTIL: &str = "hpa-guard.io/frozen-until";
 pub const FROZEN_REASON: &str = "hpa-guard.io/frozen-reason";
-/// The count before the freeze, to which `unfreeze` returns a workload that is at 0.
+/// The count before the freeze, to which a workload returns from a freeze at 0.
 pub const FROZEN_FROM: &str = "hpa-guard.io/frozen-from";
 
 // Every autoscaler's settings stay in memory, and anyone who may create one writes them.
@@ -88,6 +88,8 @@ pub struct Overrides {
     pub trusted_users: Box<str>,
     /// It may have expired.
     pub freeze: Option<Box<Freeze>>,
+    /// The HPA's status shows that its workload has run since that freeze expired.
+    pub has_run_since_freeze: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -104,6 +106,10 @@ pub struct Freeze {
 impl Freeze {
     pub fn holds_at(&self, now: Timestamp) -> bool {
         self.until.is_none_or(|until| now < until)
+    }
+
+    pub fn is_stop(&self) -> bool {
+        self.replicas == 0 && !self.is_floor
     }
 
     /// The nearest count that it allows.

@@ -151,6 +151,12 @@ fn is_small(patch: &[PatchOperation]) -> bool {
 }
 
 impl Record {
+    /// Whether the workload's own count was another after this record than before it.
+    pub fn changes_count(&self) -> bool {
+        let is_of_count = !matches!(self.write, Via::Setting | Via::Owner);
+        is_of_count && self.action != Action::Refused && self.result != self.live
+    }
+
     pub const UNENFORCED_OUTCOMES: [&str; 2] = ["would-be-held", "would-be-refused"];
 
     pub fn bounded(mut self) -> Self {

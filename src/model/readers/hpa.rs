@@ -124,7 +124,11 @@ impl HpaObject {
             });
 
         let keda = metadata.is_made_by_keda();
-        let (common, problems) = metadata.into_autoscaler(spec.scale_target_ref);
+        let (mut common, problems) = metadata.into_autoscaler(spec.scale_target_ref);
+        // At 0 the condition stands still.
+        let switched = condition("ScalingActive").and_then(|it| it.last_transition_time);
+        let end = common.overrides.freeze.as_ref().and_then(|freeze| freeze.until);
+        common.overrides.has_run_since_freeze = end.is_some() && switched > end;
         let autoscaler = Autoscaler {
             min,
             max: spec.max_replicas,

@@ -1,11 +1,13 @@
-//! What is owed to a workload after a hold. The caller reads what a plan asks for, and plans again.
+//! What the guard owes a workload. The caller reads what a plan asks for, and plans again.
 
+mod stopped;
 mod stranded;
 
 use jiff::Timestamp;
 
 use super::departure::Departure;
 use super::history::{Ask, ChangedCreate, CreateResult, History, News};
+use super::stop::{EndedStop, StopRecords};
 use super::{Facts, Settings, StoredObject};
 use crate::model::windows::{RAISE_WITHIN, STORE_DELAY};
 use crate::model::{AutoscalerSet, Mode, Name};
@@ -41,6 +43,8 @@ pub struct Read {
     /// The owner has refused the live count.
     pub is_refused: bool,
     pub records: Option<History>,
+    /// Read with the records.
+    pub stops: Option<StopRecords>,
     pub is_guarded: bool,
     /// The count that was tried, and what came of it.
     pub trial: Option<(i32, Trial)>,
@@ -80,6 +84,16 @@ pub enum Step {
     /// Write as much of a noted raise as the autoscaler's new minimum calls for.
     RaiseToMinimum(i32),
     BringToFreeze(i32),
+    /// Start a workload whose stop has run out.
+    Start {
+        stop: EndedStop,
+        count: i32,
+    },
+    /// Say that it is still at 0, and with what count to start it.
+    ReportStopped {
+        stop: EndedStop,
+        count: i32,
+    },
     TellOwner(i32),
     Report {
         ask: Ask,
@@ -100,6 +114,8 @@ pub fn plan(snapshot: &Snapshot, settings: &Settings, now: Timestamp) -> Step {
     let planner = Planner { snapshot, settings, now };
     let step = if snapshot.facts.autoscalers.all().is_empty() {
         planner.without_autoscaler()
+    } else if let Some(stop) = EndedStop::open(&snapshot.facts, now) {
+        planner.after_stop(stop)
     } else {
         planner.under_autoscaler()
     };
@@ -109,7 +125,9 @@ pub fn plan(snapshot: &Snapshot, settings: &Settings, now: Timestamp) -> Step {
 
 /// Whether a change to these autoscalers, or to their mode, may leave something owed.
 pub fn may_be_owed_under(facts: &Facts, now: Timestamp) -> bool {
-    facts.autoscalers.freeze(now).is_some() || raise_below(&facts.autoscalers, facts, now).is_some()
+    facts.autoscalers.freeze(now).is_some()
+        || EndedStop::open(facts, now).is_some()
+        || raise_below(&facts.autoscalers, facts, now).is_some()
 }
 
 /// A raise that was held just before the minimum rose. Helm sends a Deployment before its HPA.

@@ -5,6 +5,7 @@ mod notes;
 mod ownership;
 mod plan;
 mod rules;
+mod stop;
 
 use std::sync::{Arc, LazyLock};
 

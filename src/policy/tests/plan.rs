@@ -8,7 +8,7 @@ use crate::policy::plan::{
 };
 
 /// With all but a trial read already.
-fn snapshot(workload: StoredObject, autoscalers: &AutoscalerSet) -> Snapshot {
+pub(super) fn snapshot(workload: StoredObject, autoscalers: &AutoscalerSet) -> Snapshot {
     Snapshot {
         facts: Facts { autoscalers: autoscalers.clone(), ..Facts::default() },
         is_healthy: true,
@@ -24,7 +24,7 @@ fn snapshot(workload: StoredObject, autoscalers: &AutoscalerSet) -> Snapshot {
 }
 
 /// In a cluster whose policies allow any count.
-fn step(snapshot: &Snapshot, now: i64) -> Step {
+pub(super) fn step(snapshot: &Snapshot, now: i64) -> Step {
     match plan(snapshot, &following_up(), at(now)) {
         Step::Read(Source::Trial(count)) => {
             let read = Read { trial: Some((count, Trial::Gives(count))), ..snapshot.read.clone() };

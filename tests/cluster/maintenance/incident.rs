@@ -103,7 +103,11 @@ async fn every_namespace_is_frozen_and_waited_for_and_what_is_skipped_is_named()
     let slow = named("v1", "Pod", name(&lab.api.list("/api/v1/namespaces/shop/pods").await?[0]));
     let finalizers = |all| json!({"metadata": {"finalizers": all}});
     lab.api.merge(&slow, "", &finalizers(json!(["example.com/slow"]))).await?.ok()?;
-    let late = lab.hpa_guard("freeze -A --all --replicas 0 --wait --timeout 5s").await?;
+    let late = lab.hpa_guard("freeze -A --all --replicas 0 --for 1h --wait --timeout 5s").await?;
+    assert_has(
+        &late.stderr,
+        &["stays at 0 when the freeze runs out, since the guard's follow-ups"],
+    );
     assert_has(&late.stdout, &["web in tea has no pods"]);
     assert_has(late.failure()?, &["stopped waiting for Deployment/web in shop", "and 1 starting"]);
     assert_eq!(lab.api.count(&web).await?, 0);

@@ -1,6 +1,8 @@
 //! `freeze` and `unfreeze`, for many workloads and for unusual ones.
 
 mod incident;
+mod kept_true;
+mod many;
 
 use anyhow::{Result, ensure};
 use axum::extract::Request;
@@ -67,7 +69,8 @@ async fn many_are_frozen_together_and_each_returns_to_where_it_was() -> Result<(
     assert_has(lab.hpa_guard("freeze -l team=b").await?.failure()?, &["no autoscaled workload"]);
 
     let frozen = lab.hpa_guard("freeze -l team=a --replicas 0 --for 2h --reason 'db move'").await?;
-    assert_has(frozen.ok()?.stderr, &["2 of 2 done, 0 failed"]);
+    let warned = "stopped stays at 0 when the freeze runs out, since nothing shows that it ran";
+    assert_has(frozen.ok()?.stderr, &["2 of 2 done, 0 failed", warned]);
     assert_eq!(counts().await?, [0, 2, 0]);
     let until = mark(&lab, &web_hpa, "until").await?;
 
@@ -105,9 +108,10 @@ async fn many_are_frozen_together_and_each_returns_to_where_it_was() -> Result<(
         annotate(&lab, hpa, "frozen-replicas", Some("0")).await?;
     }
     lab.api.reaches(&web, 0).await?;
-    let knows = async || Ok(run(&lab, "unfreeze --all --dry-run").await?.contains("scaled to 5"));
+    let both = "unfreeze deploy/web deploy/stopped";
+    let knows = async || Ok(run(&lab, &format!("{both} --dry-run")).await?.contains("scaled to 5"));
     eventually("the fall to 0 is recorded", knows).await?;
-    run(&lab, "unfreeze --all").await?;
+    run(&lab, both).await?;
     assert_eq!(counts().await?, [5, 2, 0]);
     Ok(())
 }
@@ -207,7 +211,8 @@ async fn a_freeze_by_the_first_release_is_woken_only_if_it_stopped_the_workload(
         lab.api.ask(workload, "/scale?fieldManager=hpa-guard-freeze", 0).await?.ok()?;
         lab.api.reports(&hpa, "ScalingDisabled").await?;
     }
-    assert_has(run(&lab, "unfreeze --all").await?, &["web is unfrozen and scaled to 2"]);
+    let unfrozen = run(&lab, "unfreeze deploy/web deploy/stopped").await?;
+    assert_has(unfrozen, &["web is unfrozen and scaled to 2"]);
     assert_eq!(lab.api.count(&stopped).await?, 0);
     Ok(())
 }

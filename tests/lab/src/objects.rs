@@ -13,7 +13,7 @@ pub fn items<'a>(object: &'a Value, pointer: &str) -> &'a [Value] {
 }
 
 pub fn plural(kind: &str) -> String {
-    format!("{}s", kind.to_lowercase()).replace("policys", "policies")
+    format!("{}s", kind.to_lowercase()).replace("policys", "policies").replace("arys", "aries")
 }
 
 pub fn collection_of(object: &Value) -> String {

@@ -115,13 +115,13 @@ impl World {
         }
     }
 
-    /// Nothing if the chart's webhooks do not match, or if the guard pod is dead.
+    /// Nothing if the chart's webhooks do not match, or if no guard pod is called.
     fn review(&mut self, request: Request) -> Option<Outcome> {
         let workload = &self.workload;
         let is_matched = request.via == Via::Create
             || request.asked != workload.count
             || (request.via == Via::Workload && workload.note.is_some());
-        let facts = self.facts(self.route).filter(|_| is_matched)?;
+        let facts = self.facts(self.route).filter(|_| is_matched && self.has_webhook)?;
         let is_create = request.via == Via::Create;
         let write = Write {
             via: request.via,
@@ -149,8 +149,11 @@ impl World {
         self.clock -= i64::from(outcome.remember.event.is_none());
         let is_lagging =
             facts.autoscalers != set_of(&self.autoscalers) || facts.freshness != Freshness::Fresh;
-        self.judge.answered(&write, &outcome, is_lagging, &self.autoscalers);
+        self.judge.answered(&write, &outcome, is_lagging, &self.autoscalers, self.clock);
         self.take(self.route, &outcome);
+        if outcome.is_recorded && !request.is_dry_run && write.live > Some(0) {
+            self.record_sign_of_life(self.route);
+        }
         Some(outcome)
     }
 
@@ -184,6 +187,7 @@ impl World {
             return (old.clone(), outcome);
         }
         if !request.is_dry_run {
+            self.judge.ran_until(old.count > 0, self.clock);
             self.workload = new.clone();
         }
         (new, outcome)
@@ -273,7 +277,7 @@ impl World {
         // A manifest that goes on naming no count asks for nothing.
         let ends_note = before.note.is_some() && self.workload.note.is_none();
         if named.is_none() && request.asked == live && !ends_note {
-            if self.facts(self.route).is_none() {
+            if !self.is_called() {
                 self.judge.missed_a_drop();
             }
             return;
@@ -286,7 +290,7 @@ impl World {
             is_by_release: MANAGERS[by].name == "helm",
             awaits_autoscaler: hold.is_some_and(|it| !it.is_targeted),
             is_traceless: !is_sent && request.asked == live && writer != Writer::Nelm,
-            is_missed: self.facts(self.route).is_none()
+            is_missed: !self.is_called()
                 && before.generation == self.workload.generation
                 && before.appliers() >= self.workload.appliers(),
         };

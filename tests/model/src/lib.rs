@@ -84,17 +84,20 @@ impl Model for Search {
         let invariants = properties!(always, false:
             WriteFailed, WroteUnaskedCount, WroteUnderAutoscaler, WithheldCapacity,
             StrandedSilently, LetCountMove, LeftTrace,
-            ActedOutsideEnforce, GotRoundPolicy, LoweredUnasked, KeptWhatWasOwed);
+            ActedOutsideEnforce, GotRoundPolicy, LoweredUnasked, KeptWhatWasOwed,
+            LeftFreeze, LeftStopped, StartedAgain);
         // An exception that is never needed would only hide faults, and so would an idle guard.
         let reached = properties!(sometimes, true:
             HandedBack, Lowered, FinishedFall, RaisedToMinimum, Reported, BroughtToFreeze,
-            TracelessAsk, MissedAsk, LateAutoscaler, LaggingView, AtMaximum, LostWitness);
+            Started, ReportedStop,
+            TracelessAsk, MissedAsk, LateAutoscaler, LaggingView, AtMaximum, LostWitness,
+            UnseenRun);
         invariants.into_iter().chain(reached).collect()
     }
 }
 
-/// The world at rest under each setup, the moments of a hand-back under the first, and each fall to
-/// 1 that waits for an autoscaler.
+/// The world at rest under each setup, the moments of a hand-back under the first, each fall to 1
+/// that waits for an autoscaler, and the moments around the end of a timed stop.
 fn starts(depth: u8) -> Vec<(Setup, Vec<Move>, u8)> {
     let mut starts = Vec::new();
     for (place, setup) in Setup::ALL.into_iter().enumerate() {
@@ -116,6 +119,11 @@ fn starts(depth: u8) -> Vec<(Setup, Vec<Move>, u8)> {
     }
     for fall in [Move::FALL_TO_ONE, Move::Deploy(Writer::Helm4, Count::Dropped)] {
         starts.push((Setup::ALL[0], vec![Move::ToggleAutoscaler(0), Move::Wait(310), fall], depth));
+    }
+    let stopped = vec![Move::TimedStop, Move::Wait(16)];
+    starts.push((Setup::ALL[2], stopped.clone(), depth));
+    for then in [&[][..], &[Move::Wait(4)], &[Move::ToggleWebhook, Move::Wait(12)]] {
+        starts.push((Setup::ALL[0], [&stopped, then].concat(), depth));
     }
     starts
 }

@@ -52,12 +52,16 @@ pub enum Move {
     TogglePause,
     ToggleAudit,
     Freeze(i32),
+    /// A freeze at 0 that runs out in 20 seconds.
+    TimedStop,
     Floor(i32),
     Unfreeze,
     /// In seconds.
     Wait(i64),
     /// The Service sends reviews to the other guard pod from now on.
     Reroute,
+    /// The webhook configuration is deleted, or comes back.
+    ToggleWebhook,
     ToggleKill(usize),
     ToggleWatchFailure(usize),
     Lag(usize),
@@ -105,6 +109,7 @@ impl Move {
             Self::TogglePause,
             Self::ToggleAudit,
             Self::Freeze(0),
+            Self::TimedStop,
             Self::Floor(6),
             Self::Unfreeze,
             // Past the wait for a replacement, the time to lower, and the time to raise.
@@ -112,6 +117,7 @@ impl Move {
             Self::Wait(12),
             Self::Wait(310),
             Self::Reroute,
+            Self::ToggleWebhook,
             Self::ReconcileUntil(Source::Workload),
             Self::ReconcileUntil(Source::Autoscalers),
         ])

@@ -16,6 +16,7 @@ const EXPIRE_AFTER: i64 = 600 * SECOND;
 const LONGEST_LAG: i64 = 18 * SECOND;
 const RECORD_PACE: i64 = 5 * SECOND;
 const RETRY_PAUSES: [i64; 6] = [1, 2, 4, 8, 16, 32];
+const ROUND: i64 = 30 * SECOND;
 const RECOVERIES: [i64; 3] = [0, 20, 60];
 
 #[derive(Clone, Debug, Default, PartialEq, Hash)]
@@ -36,7 +37,11 @@ pub struct Pod {
     departure: Option<Departure>,
     /// Records on their way, and when they are stored.
     outbox: Option<(i64, Vec<Event>)>,
+    /// The time of a record that shows the workload running, and when it is stored.
+    sign_of_life: Option<(i64, i64)>,
     recoveries: Vec<i64>,
+    /// When it next looks at a freeze of its own accord.
+    look: Option<i64>,
     due: Option<i64>,
     failures: usize,
     /// What a reconcile that is under way has read.
@@ -55,7 +60,9 @@ impl Pod {
             self.read.is_some().then_some(0),
             caught_up,
             stored,
+            self.sign_of_life.map(|(_, stored)| stored),
             self.recoveries.first().copied(),
+            self.look,
             self.due,
         ]
         .into_iter()
@@ -88,9 +95,19 @@ impl Pod {
                 self.reconcile_by(now.as_millisecond());
             }
         }
-        if plan::may_be_owed_under(&self.facts(Freshness::Fresh), now) {
-            self.reconcile_by(now.as_millisecond());
+        self.look_again(now, 0);
+    }
+
+    fn look_again(&mut self, now: Timestamp, delay: i64) {
+        let (facts, clock) = (self.facts(Freshness::Fresh), now.as_millisecond());
+        let is_owed = plan::may_be_owed_under(&facts, now);
+        if is_owed {
+            self.reconcile_by(clock + delay);
         }
+        let freezes = self.view.iter().flatten().filter_map(|it| it.overrides.freeze.as_deref());
+        let ends = freezes.clone().filter_map(|it| it.until).filter(|&end| end > now);
+        let round = freezes.clone().next().filter(|_| is_owed).map(|_| clock + ROUND);
+        self.look = ends.map(Timestamp::as_millisecond).chain(round).min();
     }
 }
 
@@ -105,8 +122,27 @@ impl World {
         Some(pod.facts(freshness))
     }
 
+    pub fn is_called(&self) -> bool {
+        self.has_webhook && !self.pods[self.route].is_dead
+    }
+
+    pub fn record_sign_of_life(&mut self, pod: usize) {
+        let sign = &mut self.pods[pod].sign_of_life;
+        *sign = Some((self.clock, sign.map_or(self.clock + RECORD_PACE, |(_, stored)| stored)));
+    }
+
+    pub fn toggle_webhook(&mut self) {
+        self.has_webhook ^= true;
+        let now = self.now();
+        for pod in self.pods.iter_mut().filter(|_| self.has_webhook) {
+            pod.look_again(now, SECOND);
+        }
+    }
+
     pub fn has_fault(&self) -> bool {
-        self.has_cap || self.pods.iter().any(|pod| pod.is_dead || pod.watch != Watch::Live)
+        self.has_cap
+            || !self.has_webhook
+            || self.pods.iter().any(|pod| pod.is_dead || pod.watch != Watch::Live)
     }
 
     fn state(&self) -> (Autoscalers, bool) {
@@ -213,6 +249,13 @@ impl World {
                     self.records.add(event);
                 }
             }
+            if let Some((seen, _)) = pod.sign_of_life.take_if(|(_, at)| *at <= time) {
+                let latest = &mut self.stop_records.settled_at;
+                *latest = Timestamp::from_millisecond(seen).ok().max(*latest);
+            }
+            if pod.look.is_some_and(|at| at <= time) {
+                pod.look_again(now, 0);
+            }
             if pod.recoveries.first().is_some_and(|at| *at <= time) {
                 pod.recoveries.remove(0);
                 if self.records.is_recent(now) {
@@ -253,7 +296,10 @@ impl World {
                     self.pods[place].memories.absorb(news.clone());
                     true
                 }
-                Step::HandBack { .. } | Step::RaiseToMinimum(_) | Step::BringToFreeze(_)
+                Step::HandBack { .. }
+                | Step::RaiseToMinimum(_)
+                | Step::BringToFreeze(_)
+                | Step::Start { .. }
                     if read.workload != Some(Some(self.stored())) =>
                 {
                     read = Read::default();
@@ -288,10 +334,12 @@ impl World {
                 self.judge.read_workload();
             }
             Source::Owner => read.owner = Some(None),
-            Source::Records => read.records = Some(self.records.clone()),
-            Source::Webhook => read.is_guarded = self.facts(self.route).is_some(),
+            Source::Records => {
+                (read.records, read.stops) = (Some(self.records.clone()), Some(self.stop_records));
+            }
+            Source::Webhook => read.is_guarded = self.is_called(),
             Source::Trial(count) => {
-                read.is_guarded = self.facts(self.route).is_some();
+                read.is_guarded = self.is_called();
                 let is_denied = self.has_cap && count > CAP;
                 let trial =
                     if is_denied { Trial::Denied(String::new()) } else { Trial::Gives(count) };
@@ -334,8 +382,19 @@ impl World {
                 self.scale(GUARD, count);
             }
             Step::BringToFreeze(count) => {
-                self.judge.brought_to_freeze(count, &self.autoscalers, is_late);
+                self.judge.brought_to_freeze(count, &self.autoscalers, is_late, self.clock);
                 self.scale(GUARD, count);
+            }
+            Step::Start { stop, count } => {
+                pod.memories.absorb(stop.settled());
+                self.judge.started((live, count), &self.autoscalers, is_late, self.clock);
+                self.record_sign_of_life(place);
+                self.scale(GUARD, count);
+            }
+            Step::ReportStopped { stop, .. } => {
+                pod.memories.absorb(stop.settled());
+                self.judge.reported_stop(self.clock);
+                self.stop_records.settled_at = Some(now);
             }
             _ => {}
         }

@@ -12,6 +12,7 @@ use crate::model::{Autoscaler, AutoscalerKind, AutoscalerSet, Kind, Mode};
 use crate::moves::Move;
 use crate::pods::Pod;
 use crate::policy::history::History;
+use crate::policy::stop::StopRecords;
 use crate::policy::{FollowUpSettings, Settings};
 
 pub const GUARD: &str = "hpa-guard";
@@ -21,6 +22,7 @@ pub const CAP: i32 = 7;
 /// Longer than a reconcile is tried for, and than a new guard pod looks for unfinished work.
 const TIME_TO_SETTLE: i64 = 140 * SECOND;
 const SYNC_PERIOD: i64 = 15;
+const STOP_LASTS: i64 = 20 * SECOND;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Setup {
@@ -81,9 +83,11 @@ pub struct World {
     /// The first autoscaler still exists, but is aimed elsewhere.
     pub is_parked: bool,
     pub records: History,
+    pub stop_records: StopRecords,
     pub pods: [Pod; 2],
     /// The guard pod that gets the reviews. While it is dead, they are missed.
     pub route: usize,
+    pub has_webhook: bool,
     pub has_cap: bool,
     pub judge: Judge,
 }
@@ -97,8 +101,10 @@ impl World {
             autoscalers: Autoscalers::default(),
             is_parked: false,
             records: History::default(),
+            stop_records: StopRecords::default(),
             pods: Default::default(),
             route: 0,
+            has_webhook: true,
             has_cap: false,
             judge: Judge::default(),
         };
@@ -112,8 +118,7 @@ impl World {
 
     /// Returns whether it can be made.
     pub fn make(&mut self, one: Move) -> bool {
-        let freeze =
-            |replicas, is_floor| Some(Box::new(Freeze { replicas, is_floor, ..Freeze::default() }));
+        let freeze = |replicas, is_floor| Freeze { replicas, is_floor, ..Freeze::default() };
         let is_harmless = match one {
             Move::Restart => self.autoscalers == Autoscalers::default() && self.is_awaiting(),
             Move::ToggleAutoscaler(place) => self.autoscalers[place].is_some(),
@@ -127,6 +132,7 @@ impl World {
         if !is_harmless {
             self.judge.disturb();
         }
+        self.judge.note_fault(self.has_fault(), self.clock);
         match one {
             Move::Deploy(writer, count) => self.deploy(writer, count),
             Move::DeniedDeploy(writer, count) => self.deploy_in_vain(writer, count),
@@ -159,11 +165,14 @@ impl World {
                 return self
                     .edit(|it| it.overrides.mode = it.overrides.mode.xor(Some(Mode::Audit)));
             }
-            Move::Freeze(count) => {
-                return self.edit(|it| it.overrides.freeze = freeze(count, false));
+            Move::Freeze(count) => return self.set_freeze(Some(freeze(count, false))),
+            Move::TimedStop => {
+                let until = Timestamp::from_millisecond(self.clock + STOP_LASTS).ok();
+                let from = Some(self.workload.count);
+                return self.set_freeze(Some(Freeze { until, from, ..freeze(0, false) }));
             }
-            Move::Floor(count) => return self.edit(|it| it.overrides.freeze = freeze(count, true)),
-            Move::Unfreeze => return self.edit(|it| it.overrides.freeze = None),
+            Move::Floor(count) => return self.set_freeze(Some(freeze(count, true))),
+            Move::Unfreeze => return self.set_freeze(None),
             Move::Wait(seconds) => {
                 self.wait(seconds * SECOND);
                 if seconds >= SYNC_PERIOD {
@@ -171,6 +180,7 @@ impl World {
                 }
             }
             Move::Reroute => self.route = 1 - self.route,
+            Move::ToggleWebhook => self.toggle_webhook(),
             Move::ToggleKill(pod) => self.toggle_kill(pod),
             Move::ToggleWatchFailure(pod) => self.toggle_watch_failure(pod),
             Move::Lag(pod) => self.lag(pod),
@@ -182,8 +192,13 @@ impl World {
     /// What has come about once every fault is mended and every reconcile is over.
     pub fn settled(&self) -> Facts {
         let mut world = self.clone();
+        world.judge.note_fault(self.has_fault(), self.clock);
         (0..2).for_each(|pod| world.mend(pod));
+        if !world.has_webhook {
+            world.toggle_webhook();
+        }
         world.wait(TIME_TO_SETTLE);
+        world.judge.freezes_in_the_end(world.workload.count, &world.autoscalers, world.clock);
         world.judge.in_the_end(world.workload.count, &world.autoscalers)
     }
 
@@ -218,6 +233,13 @@ impl World {
         true
     }
 
+    fn set_freeze(&mut self, freeze: Option<Freeze>) -> bool {
+        self.edit(|it| {
+            it.overrides.freeze = freeze.map(Box::new);
+            it.overrides.has_run_since_freeze = false;
+        })
+    }
+
     fn store_autoscaler(&mut self, place: usize, autoscaler: Option<Autoscaler>) {
         self.is_parked &= place > 0 || autoscaler.is_none();
         let old = std::mem::replace(&mut self.autoscalers[place], autoscaler.map(Arc::new));
@@ -233,7 +255,12 @@ impl World {
     fn sync_statuses(&mut self) {
         for place in 0..2 {
             if let Some(one) = self.autoscalers[place].as_deref() {
-                let synced = Autoscaler { current: self.workload.count, ..one.clone() };
+                let mut synced = Autoscaler { current: self.workload.count, ..one.clone() };
+                let has_run_out =
+                    one.overrides.freeze.as_ref().is_some_and(|it| !it.holds_at(self.now()));
+                // Its `ScalingActive` turns True.
+                synced.overrides.has_run_since_freeze |=
+                    has_run_out && synced.current > 0 && !(one.blind || one.keda);
                 self.store_autoscaler(place, Some(synced));
             }
         }

@@ -3,6 +3,7 @@
 mod batch;
 mod plan;
 mod print;
+mod spare;
 
 use std::process::ExitCode;
 use std::time::Duration;
@@ -12,12 +13,16 @@ use clap::Args;
 use jiff::Timestamp;
 
 use self::batch::{Batch, Selection};
-use self::plan::{Expiry, FreezeRequest};
+use self::plan::{Count, Expiry, FreezeRequest};
+use self::spare::Reach;
 use crate::api;
 use crate::cli::cluster::connection;
 use crate::cli::objects::object_name::ObjectName;
 use crate::cli::terminal::output;
 use crate::model::annotations::{self, MAX_REASON_BYTES};
+
+const ALERTS: &str =
+    "An HPA that is refused a count reports AbleToScale=False, which may set off alerts.";
 
 #[derive(Args)]
 #[group(required = true, multiple = false)]
@@ -44,6 +49,9 @@ pub struct FreezeOptions {
     #[arg(long, value_name = "REPLICAS", conflicts_with = "replicas")]
     #[arg(value_parser = clap::value_parser!(i32).range(1..))]
     at_least: Option<i32>,
+    /// Keep at least as many as each has now, as for node maintenance
+    #[arg(long, conflicts_with_all = ["replicas", "at_least"])]
+    no_scale_down: bool,
     /// End the freeze by itself after this long, such as 2h
     #[arg(long = "for", value_name = "DURATION", value_parser = humantime::parse_duration)]
     duration: Option<Duration>,
@@ -60,6 +68,10 @@ pub struct FreezeOptions {
 pub struct UnfreezeOptions {
     #[command(flatten)]
     common: Common,
+    /// End the freezes that have this reason, whoever set them; by default --all and -l end
+    /// your own
+    #[arg(long, value_name = "REASON", value_parser = reason, conflicts_with = "names")]
+    with_reason: Option<String>,
 }
 
 #[derive(Args)]
@@ -126,16 +138,24 @@ impl FreezeOptions {
         }
         let batch = self.common.choose(connection).await?;
         let request = FreezeRequest {
-            replicas: self.replicas.or(self.at_least),
-            is_floor: self.at_least.is_some(),
+            count: match (self.replicas, self.at_least) {
+                (Some(count), _) => Count::Exactly(count),
+                (_, Some(count)) => Count::AtLeast(count),
+                _ if self.no_scale_down => Count::AtLeastPresent,
+                _ => Count::Present,
+            },
+            is_named: self.common.is_named(),
             expiry,
             reason: self.reason.clone(),
             by: batch.whoami().await,
         };
         let mut tally = self.common.report(&batch, batch.freeze(&request).await).await;
+        if tally.may_refuse_hpa() {
+            output::note(ALERTS);
+        }
         match batch.skipped(self.common.selection()).await {
             Ok(skipped) => {
-                tally.skipped = skipped.len();
+                tally.skipped += skipped.len();
                 for name in skipped.iter().map(|workload| batch.name(workload)) {
                     output::warn(format_args!("{name} is not frozen: it has no autoscaler"));
                 }
@@ -149,7 +169,13 @@ impl FreezeOptions {
 impl UnfreezeOptions {
     pub async fn run(&self, connection: &connection::Options) -> Result<ExitCode> {
         let batch = self.common.choose(connection).await?;
-        let tally = self.common.report(&batch, batch.unfreeze().await).await;
+        let user = batch.whoami().await;
+        let reach = match &self.with_reason {
+            Some(reason) => Reach::WithReason(reason),
+            None if self.common.is_named() => Reach::Any,
+            None => Reach::SetBy(user.as_deref()),
+        };
+        let tally = self.common.report(&batch, batch.unfreeze(reach).await).await;
         Ok(self.common.finish(&batch, tally).await)
     }
 }
@@ -161,6 +187,10 @@ impl Common {
 
     fn dry_run_note(&self) -> &'static str {
         if self.is_dry_run() { " (dry run)" } else { "" }
+    }
+
+    fn is_named(&self) -> bool {
+        !self.workloads.names.is_empty()
     }
 
     fn selection(&self) -> Selection<'_> {

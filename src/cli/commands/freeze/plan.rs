@@ -4,12 +4,10 @@ use jiff::Timestamp;
 use k8s_openapi::api::autoscaling::v2::HorizontalPodAutoscaler;
 
 use crate::cli::coverage::Installation;
-use crate::cli::objects::last_write::changes_count;
 use crate::cli::objects::pods::Pod;
 use crate::cli::objects::workload;
 use crate::model::annotations::Freeze;
-use crate::model::{Action, AutoscalerKind, AutoscalerSet, Run, WorkloadRef};
-use crate::policy::Reason;
+use crate::model::{AutoscalerKind, AutoscalerSet, WorkloadRef};
 use crate::text;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,12 +19,20 @@ pub enum Expiry {
     At(Timestamp),
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Count {
+    #[default]
+    Present,
+    Exactly(i32),
+    AtLeast(i32),
+    AtLeastPresent,
+}
+
 #[derive(Clone, Debug, Default)]
 pub struct FreezeRequest {
-    /// By default the count that is in force.
-    pub replicas: Option<i32>,
-    /// The autoscaler may go above `replicas`.
-    pub is_floor: bool,
+    pub count: Count,
+    /// The command names its workloads.
+    pub is_named: bool,
     pub expiry: Expiry,
     pub reason: Option<String>,
     pub by: Option<String>,
@@ -99,16 +105,35 @@ pub fn obstacle(
     Some(obstacle.to_owned())
 }
 
+/// Why nothing will start the workload when this freeze runs out, if it is a stop that will.
+pub fn stays_stopped(
+    freeze: &Freeze,
+    autoscalers: &AutoscalerSet,
+    follows_up: bool,
+) -> Option<&'static str> {
+    let cause = match freeze.from {
+        _ if autoscalers.is_paused() => "its ScaledObject is paused",
+        _ if autoscalers.holds_zero() => return None,
+        None | Some(0) => "nothing shows that it ran before",
+        _ if !follows_up => "the guard's follow-ups are off; hpa-guard unfreeze starts it",
+        _ => return None,
+    };
+    (freeze.is_stop() && freeze.until.is_some()).then_some(cause)
+}
+
 impl FreezeRequest {
     pub fn plan(&self, live: i32, earlier: Option<&Freeze>, now: Timestamp) -> Freeze {
         let in_force = earlier.filter(|earlier| earlier.holds_at(now));
-        // Expiry wakes nothing, so a freeze at 0 is not over until the workload runs again.
-        let continued = in_force.or(earlier.filter(|earlier| earlier.replicas == 0 && live == 0));
+        // A freeze at 0 is not over until the workload runs again.
+        let continued = in_force.or(earlier.filter(|earlier| earlier.is_stop() && live == 0));
         // Under a floor the count was still the autoscaler's.
         let continued = continued.filter(|earlier| !earlier.is_floor);
         Freeze {
-            replicas: self.replicas.unwrap_or(live),
-            is_floor: self.is_floor,
+            replicas: match self.count {
+                Count::Present | Count::AtLeastPresent => live,
+                Count::Exactly(count) | Count::AtLeast(count) => count,
+            },
+            is_floor: matches!(self.count, Count::AtLeast(_) | Count::AtLeastPresent),
             by: self.by.clone(),
             until: match self.expiry {
                 Expiry::Unchanged => in_force.and_then(|earlier| earlier.until),
@@ -121,25 +146,6 @@ impl FreezeRequest {
                 .map_or(Some(live), |earlier| earlier.from.or((live > 0).then_some(live))),
         }
     }
-}
-
-/// The count that a workload at 0 had before its latest freeze, by its records, newest first.
-/// A freeze that was made by annotating does not say so itself.
-pub fn count_before_freeze(history: &[Run]) -> Option<i32> {
-    let mut has_passed_its_start = false;
-    for Run { record, .. } in history {
-        if changes_count(record) && record.live.is_some() {
-            let is_freezes =
-                record.action == Action::Applied || record.reason == Reason::Frozen.as_str();
-            return (if is_freezes { record.live } else { Some(0) })
-                .filter(|_| record.result == Some(0));
-        }
-        if has_passed_its_start && record.action == Action::Unfrozen {
-            return Some(0);
-        }
-        has_passed_its_start |= record.action == Action::Frozen;
-    }
-    None
 }
 
 /// Whether an HPA was still at work when `manager` last wrote to it. It is all that shows that a
@@ -156,13 +162,10 @@ pub fn was_active_when_written(hpa: &HorizontalPodAutoscaler, manager: &str) -> 
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use serde_json::json;
 
     use super::*;
     use crate::cli::checks::fixtures::{LONG_AGO, never_ready, pod};
-    use crate::model::{Record, Via};
 
     fn at(second: i64) -> Timestamp {
         Timestamp::from_second(second).unwrap()
@@ -177,7 +180,7 @@ mod tests {
             from: Some(5),
             ..Freeze::default()
         };
-        let again = FreezeRequest { replicas: Some(0), ..FreezeRequest::default() };
+        let again = FreezeRequest { count: Count::Exactly(0), ..FreezeRequest::default() };
         assert_eq!(
             again.plan(3, Some(&earlier), at(50)),
             Freeze { replicas: 0, ..earlier.clone() }
@@ -241,32 +244,5 @@ mod tests {
         };
         assert!(was_active("freeze", "False", at(20)) && was_active("freeze", "True", at(0)));
         assert!(!was_active("freeze", "False", at(0)) && !was_active("other", "False", at(20)));
-    }
-
-    #[test]
-    fn only_a_fall_to_zero_within_this_freeze_gives_a_count_to_return_to() {
-        let run = |action, write, reason: &str, live, result| {
-            let (reason, live, result) = (reason.to_owned(), Some(live), Some(result));
-            let record =
-                Record { write, live, result, action, reason, ..Record::sample("a", 0, 0) };
-            Run::from(Arc::new(record))
-        };
-        let [frozen, unfrozen] =
-            [Action::Frozen, Action::Unfrozen].map(|action| run(action, Via::Setting, "", 5, 0));
-        let applied = run(Action::Applied, Via::Scale, "frozen", 5, 0);
-        let in_passing = run(Action::Held, Via::Workload, "frozen", 4, 0);
-        let stopped = run(Action::Passed, Via::Scale, "scale-write", 5, 0);
-        let held = run(Action::Held, Via::Workload, "frozen", 0, 0);
-        for (history, expected) in [
-            (vec![&held, &applied, &frozen], Some(5)),
-            (vec![&unfrozen, &frozen, &applied, &frozen], Some(5)),
-            (vec![&in_passing], Some(4)),
-            (vec![&frozen, &stopped], Some(0)),
-            (vec![&frozen, &unfrozen, &applied, &frozen], Some(0)),
-            (vec![], None),
-        ] {
-            let history: Vec<_> = history.into_iter().cloned().collect();
-            assert_eq!(count_before_freeze(&history), expected);
-        }
     }
 }

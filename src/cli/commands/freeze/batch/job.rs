@@ -13,8 +13,10 @@ use crate::cli::cluster::autoscaled::{AutoscaledWorkload, StoredAutoscaler};
 use crate::cli::cluster::scale::{Scaler, Written};
 use crate::cli::cluster::{listing, records};
 use crate::cli::commands::freeze::plan::{self, FreezeRequest, PodCount};
+use crate::cli::commands::freeze::spare::{self, Reach};
 use crate::cli::objects::freezes;
 use crate::model::annotations::Freeze;
+use crate::policy::stop;
 
 /// The guard knows a freeze's end from its loss by this name.
 const FIELD_MANAGER: &str = "hpa-guard-freeze";
@@ -28,8 +30,8 @@ pub struct Frozen {
     pub freeze: Freeze,
     /// The autoscalers that carry it.
     pub carriers: Vec<StoredAutoscaler>,
-    /// Its autoscaler would start it from the 0 that it is frozen at.
-    pub is_asleep: bool,
+    /// Why nothing will start it when this freeze at 0 runs out.
+    pub stays_stopped: Option<&'static str>,
     /// The freeze or floor that was in force before.
     pub replaced: Option<Freeze>,
 }
@@ -78,12 +80,14 @@ impl<'a> Job<'a> {
         Ok(Self { client, chosen, name, scaler, params, dry_runs })
     }
 
-    pub async fn freeze(&self, request: &FreezeRequest) -> Result<Frozen> {
+    /// `follows_up` if the guard may write a count itself.
+    pub async fn freeze(&self, request: &FreezeRequest, follows_up: bool) -> Result<Frozen> {
         let AutoscaledWorkload { autoscalers, stored, .. } = self.chosen;
         let failed = |outcome: &str| format!("the freeze failed, and {} {outcome}", self.name);
         // Once the annotation is there, the guard may move the count by itself.
         let live = self.count_for_writing().await.with_context(|| failed("is left as it was"))?;
         let now = Timestamp::now();
+        spare::from_freeze(request, autoscalers, live, now)?;
         let freeze = request.plan(live, freezes::latest_freeze(autoscalers, now), now);
         let marks = FreezeAnnotations::new(&freeze);
         let counts = |one: &&StoredAutoscaler| {
@@ -124,9 +128,9 @@ impl<'a> Job<'a> {
         };
         match held.await {
             Ok(()) => {
-                let is_asleep = autoscalers.is_kedas() || (live == 0 && autoscalers.holds_zero());
+                let stays_stopped = plan::stays_stopped(&freeze, autoscalers, follows_up);
                 let replaced = autoscalers.freeze(now).cloned();
-                Ok(Frozen { freeze, carriers, is_asleep, replaced })
+                Ok(Frozen { freeze, carriers, stays_stopped, replaced })
             }
             Err(error) => {
                 let moved = (was_marked && freeze.fit(live) != live && !self.params.dry_run)
@@ -171,38 +175,41 @@ impl<'a> Job<'a> {
         Ok("is left as it was".to_owned())
     }
 
-    pub async fn unfreeze(&self) -> Result<Unfrozen> {
+    pub async fn unfreeze(&self, reach: Reach<'_>) -> Result<Unfrozen> {
         let AutoscaledWorkload { workload, autoscalers, stored, .. } = self.chosen;
         let (name, range) = (&self.name, autoscalers.range());
         let minimum = range.min.max(1);
-        let at_zero = freezes::latest_freeze(autoscalers, Timestamp::now())
-            .filter(|freeze| freeze.replicas == 0);
+        let now = Timestamp::now();
+        let stop = freezes::latest_freeze(autoscalers, now).filter(|freeze| freeze.is_stop());
+        let cannot = || format!("cannot unfreeze {name}");
+        // The count to return to is lost with the annotations, so it must be usable.
+        let (is_stopped, before) = match stop {
+            Some(stop) => {
+                let live = self.count_for_writing().await.with_context(cannot)?;
+                (live == 0, self.count_before(stop).await)
+            }
+            None => (false, None),
+        };
+        spare::from_unfreeze(reach, autoscalers, is_stopped, now)?;
         let unmarked = async {
-            // The count to return to is lost with the annotations, so it must be usable.
-            let before = match at_zero {
-                Some(freeze) => {
-                    self.count_for_writing().await?;
-                    self.count_before(freeze).await
-                }
-                None => None,
-            };
             for one in stored.iter().filter(|one| !FreezeAnnotations::on(one).is_empty()) {
                 ensure!(
                     FreezeAnnotations::default().replace(self.client, one, &self.params).await?,
                     OVERTAKEN
                 );
             }
-            Ok(before)
+            Ok(())
         };
-        let before = unmarked.await.with_context(|| format!("cannot unfreeze {name}"))?;
+        unmarked.await.with_context(cannot)?;
 
         let replicas = (self.scaler.read().await)
             .with_context(|| format!("{name} is not frozen now, but its count cannot be read"))?
             .replicas;
         let wakes_itself = autoscalers.holds_zero();
         if !stored.iter().any(|one| FreezeAnnotations::on(one).speak_of_a_freeze()) {
-            let is_stopped = replicas == 0 && !wakes_itself;
-            return Ok(Unfrozen::WasNotFrozen { needs_start: is_stopped.then_some(minimum) });
+            // One that was not named may be meant to be at 0.
+            let needs_start = replicas == 0 && !wakes_itself && matches!(reach, Reach::Any);
+            return Ok(Unfrozen::WasNotFrozen { needs_start: needs_start.then_some(minimum) });
         }
         let before = before.filter(|&before| before > 0);
         if autoscalers.is_paused() && (replicas > 0 || before.is_none()) {
@@ -219,7 +226,7 @@ impl<'a> Job<'a> {
             });
         };
         // An HPA wakes a workload only from a zero that it wrote itself.
-        let start = range.fit(before).max(1);
+        let start = stop::start_count(autoscalers, before);
         if !self.params.dry_run {
             let woken =
                 until_settled(async || Ok(self.scale_unless_frozen(start).await?.is_some()));
@@ -247,7 +254,7 @@ impl<'a> Job<'a> {
             return freeze.from;
         }
         let ledger = records::of_workload(self.client, &self.chosen.workload).await;
-        if let Some(count) = plan::count_before_freeze(&ledger.unwrap_or_default().history) {
+        if let Some(count) = stop::count_before_freeze(&ledger.unwrap_or_default().history) {
             return Some(count);
         }
         let oldest =

@@ -1,5 +1,6 @@
 //! Freezes and unfreezes workloads, side by side.
 
+mod canaries;
 mod job;
 mod marks;
 mod skipped;
@@ -15,6 +16,7 @@ use kube::{Api, Client};
 use self::job::Job;
 pub use self::job::{Frozen, Unfrozen};
 use super::plan::{self, FreezeRequest, PodCount};
+use super::spare::{Reach, Spared};
 use crate::cli::cluster::autoscaled::{Autoscaled, AutoscaledWorkload};
 use crate::cli::cluster::guard;
 use crate::cli::cluster::listing::Progress;
@@ -41,6 +43,7 @@ pub struct Batch {
     namespace: Option<String>,
     is_dry_run: bool,
     pub chosen: Autoscaled,
+    canary_targets: HashSet<WorkloadRef>,
     /// One for each name that led to no workload.
     pub unknown: Vec<anyhow::Error>,
 }
@@ -55,6 +58,7 @@ impl Batch {
     ) -> Result<Self> {
         let namespace = (!all_namespaces).then(|| client.default_namespace());
         let mut chosen = Autoscaled::list(&client, namespace, progress).await?;
+        let canary_targets = canaries::targets(&client, namespace, &chosen).await;
         let mut unknown = Vec::new();
         match selection {
             Selection::Named(names) => {
@@ -81,7 +85,7 @@ impl Batch {
             unknown.push(anyhow!("no autoscaled workload in {place} matches"));
         }
         let namespace = namespace.map(String::from);
-        Ok(Self { client, namespace, is_dry_run, chosen, unknown })
+        Ok(Self { client, namespace, is_dry_run, chosen, canary_targets, unknown })
     }
 
     /// `Deployment/web`, with its namespace if the batch spans several.
@@ -130,16 +134,28 @@ impl Batch {
                 &chosen.autoscalers,
                 self.chosen.misses_scaled_objects,
             );
+            let status = installation.status(&chosen.workload.namespace);
+            let follows_up = status.is_none_or(|status| status.follows_up);
             async move {
                 let frozen = async {
                     let name = self.name(&chosen.workload);
+                    if self.canary_targets.contains(&chosen.workload) {
+                        let cause = format!(
+                            "it is a Flagger Canary's target, and frozen it would let a broken \
+                             release pass; freeze deploy/{}{} instead",
+                            chosen.workload.name,
+                            canaries::PRIMARY
+                        );
+                        ensure!(!request.is_named, "{name} is left as it was: {cause}");
+                        bail!(Spared(cause));
+                    }
                     if let Some(obstacle) = obstacle {
                         bail!(
                             "{name} is left as it was, because a freeze would not hold: \
                              {obstacle}. Run hpa-guard doctor for the fix"
                         );
                     }
-                    self.job(chosen)?.freeze(request).await
+                    self.job(chosen)?.freeze(request, follows_up).await
                 };
                 (chosen, frozen.await)
             }
@@ -147,7 +163,10 @@ impl Batch {
         stream::iter(jobs).buffer_unordered(WORKLOADS_AT_ONCE)
     }
 
-    pub async fn unfreeze(&self) -> impl Stream<Item = (&AutoscaledWorkload, Result<Unfrozen>)> {
+    pub async fn unfreeze(
+        &self,
+        reach: Reach<'_>,
+    ) -> impl Stream<Item = (&AutoscaledWorkload, Result<Unfrozen>)> {
         let may_miss_a_freeze = self.chosen.misses_scaled_objects && {
             let installation = guard::installation(&self.client, self.chosen.autoscalers()).await;
             let mut workloads = self.chosen.workloads.iter();
@@ -160,7 +179,7 @@ impl Batch {
                     "cannot unfreeze {}: its ScaledObject cannot be listed",
                     self.name(&chosen.workload)
                 );
-                self.job(chosen)?.unfreeze().await
+                self.job(chosen)?.unfreeze(reach).await
             };
             (chosen, unfrozen.await)
         });

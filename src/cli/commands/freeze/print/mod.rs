@@ -15,6 +15,7 @@ use self::outcome::Outcome;
 use super::Common;
 use super::batch::Batch;
 use super::plan::PodGoal;
+use super::spare::Spared;
 use crate::api;
 use crate::cli::FAILED;
 use crate::cli::cluster::autoscaled::AutoscaledWorkload;
@@ -31,6 +32,13 @@ pub struct Tally<'a> {
     failed: usize,
     pub skipped: usize,
     goals: Vec<(&'a AutoscaledWorkload, PodGoal)>,
+}
+
+impl Tally<'_> {
+    /// At 0 an HPA is switched off, and tries nothing.
+    pub fn may_refuse_hpa(&self) -> bool {
+        self.goals.iter().any(|(_, goal)| !matches!(goal, PodGoal::Exactly(0)))
+    }
 }
 
 impl Common {
@@ -58,6 +66,11 @@ impl Common {
                     // Work that is under way goes on, whether or not anyone reads of it.
                     drop(page.line(line + self.dry_run_note()));
                     tally.goals.extend(done.goal().map(|goal| (chosen, goal)));
+                }
+                Ok(Some((chosen, Err(error)))) if error.is::<Spared>() => {
+                    let name = batch.name(&chosen.workload);
+                    output::warn(format_args!("{name} is left as it was: {error}"));
+                    (tally.total, tally.skipped) = (tally.total - 1, tally.skipped + 1);
                 }
                 Ok(Some((_, Err(error)))) => {
                     output::report(&error);

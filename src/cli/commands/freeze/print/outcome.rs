@@ -15,7 +15,7 @@ pub trait Outcome {
 
 impl Outcome for Frozen {
     fn describe(&self, chosen: &AutoscaledWorkload, name: &str, is: &str) -> String {
-        let Self { freeze, carriers, is_asleep, replaced } = self;
+        let Self { freeze, carriers, stays_stopped, replaced } = self;
         for carrier in carriers {
             if let Some(owner) = &carrier.owner {
                 let owned = carrier.autoscaler.label();
@@ -37,10 +37,8 @@ impl Outcome for Frozen {
                 floor.replicas
             ));
         }
-        if count == 0 && freeze.until.is_some() && !is_asleep {
-            output::warn(format_args!(
-                "{name} stays at 0 when the freeze runs out; run hpa-guard unfreeze to start it"
-            ));
+        if let Some(cause) = stays_stopped {
+            output::warn(format_args!("{name} stays at 0 when the freeze runs out, since {cause}"));
         }
         let until =
             freeze.until.map_or_else(|| "you unfreeze it".into(), |time| format!("{time:.0}"));

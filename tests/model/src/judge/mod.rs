@@ -1,8 +1,11 @@
 //! The invariants of docs/rules.md and their named exceptions, judged by what really happened and
 //! not by what a guard pod knew.
 
+mod freezes;
+
 use strum::IntoStaticStr;
 
+use self::freezes::{Stops, freeze_and_floor};
 use crate::model::{Autoscaler, Mode, Via};
 use crate::policy::{Outcome, Verdict, Write};
 use crate::world::{Autoscalers, SECOND};
@@ -28,6 +31,9 @@ pub enum Fact {
     GotRoundPolicy,
     LoweredUnasked,
     KeptWhatWasOwed,
+    LeftFreeze,
+    LeftStopped,
+    StartedAgain,
     // What would have been a breach, but for this exception.
     TracelessAsk,
     MissedAsk,
@@ -35,6 +41,7 @@ pub enum Fact {
     LaggingView,
     AtMaximum,
     LostWitness,
+    UnseenRun,
     // What the guard is for.
     HandedBack,
     Lowered,
@@ -42,6 +49,8 @@ pub enum Fact {
     RaisedToMinimum,
     Reported,
     BroughtToFreeze,
+    Started,
+    ReportedStop,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -92,6 +101,7 @@ pub struct Going {
 pub struct Judge {
     facts: Facts,
     going: Option<Going>,
+    stops: Stops,
     last: Sent,
     asked_at: i64,
     /// The last ask was held, and nobody has chosen another count since.
@@ -115,15 +125,6 @@ fn is_enforced(autoscalers: &Autoscalers) -> bool {
     each(autoscalers).all(|it| it.overrides.mode.is_none())
 }
 
-/// The frozen count and the floor. The oldest autoscaler's is the one that counts.
-fn freeze_and_floor(autoscalers: &Autoscalers) -> (Option<i32>, Option<i32>) {
-    let frozen = each(autoscalers).filter(|it| it.overrides.freeze.is_some());
-    let oldest = frozen.min_by_key(|it| (it.created, &it.name));
-    let freeze = oldest.and_then(|it| it.overrides.freeze.as_deref());
-    let count_if = |is_floor| freeze.filter(|it| it.is_floor == is_floor).map(|it| it.replicas);
-    (count_if(false), count_if(true))
-}
-
 impl Judge {
     pub fn note_if(&mut self, is_so: bool, fact: Fact) {
         self.facts.0 |= u32::from(is_so) << fact as u32;
@@ -140,6 +141,7 @@ impl Judge {
         *self = Self {
             facts: self.facts,
             going: self.going,
+            stops: self.stops,
             last: sent,
             asked_at: clock,
             is_open,
@@ -176,11 +178,12 @@ impl Judge {
         Outcome { decision, .. }: &Outcome,
         is_lagging: bool,
         autoscalers: &Autoscalers,
+        clock: i64,
     ) {
         let (Some(asked), Some(live)) = (write.asked, write.live) else { return };
         let is_refused = decision.verdict == Verdict::Refuse && decision.mode == Mode::Enforce;
         let result = if is_refused { live } else { decision.kept_count().unwrap_or(asked) };
-        let (all, (frozen, floor)) = (each(autoscalers), freeze_and_floor(autoscalers));
+        let (all, (frozen, floor)) = (each(autoscalers), freeze_and_floor(autoscalers, clock));
         let (min, max) = (all.clone().map(|it| it.min).max(), all.clone().map(|it| it.max).max());
         let mut check = |is_breach: bool, breach| {
             if is_breach {
@@ -268,20 +271,6 @@ impl Judge {
         self.disturb();
         if !is_enforced(autoscalers) || !each(autoscalers).any(|it| it.min >= count) {
             self.breach_unless(&[(is_late, Fact::LateAutoscaler)], Fact::WroteUnderAutoscaler);
-        }
-    }
-
-    pub fn brought_to_freeze(&mut self, count: i32, autoscalers: &Autoscalers, is_late: bool) {
-        self.note_if(true, Fact::BroughtToFreeze);
-        // Whoever froze it has chosen another count since the hold.
-        (self.is_open, self.is_autoscalers) = (false, true);
-        let (late, (frozen, floor)) =
-            ((is_late, Fact::LateAutoscaler), freeze_and_floor(autoscalers));
-        if frozen.or(floor) != Some(count) {
-            self.breach_unless(&[late], Fact::WroteUnaskedCount);
-        }
-        if !is_enforced(autoscalers) {
-            self.breach_unless(&[late], Fact::ActedOutsideEnforce);
         }
     }
 
