@@ -71,7 +71,13 @@ async fn under_helm_3_it_does_too_and_an_explicit_one_is_only_late() -> Result<(
         upgrade(&lab, Helm::V3, "replicaCount=1").await?,
         &["it falls to 1 in 15s, unless an autoscaler comes"],
     );
-    lab.api.reaches(&deployment("web", 0), 1).await.map(drop)
+    // A rollback of only the count sends no request, so the manual says to run it again.
+    let web = deployment("web", 0);
+    lab.helm(Helm::V3, "rollback web 7").await?.ok()?;
+    lab.api.reaches(&web, 1).await?;
+    lab.helm(Helm::V3, "rollback web 7").await?.ok()?;
+    assert_eq!(lab.api.count(&web).await?, 5);
+    Ok(())
 }
 
 #[tokio::test]

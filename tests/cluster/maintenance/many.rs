@@ -41,14 +41,14 @@ async fn others_freezes_stopped_workloads_and_canary_targets_are_skipped_and_nam
         ("freeze --all --for 1h", [anas, gits, birds, "3 of 3 done, 0 failed, 3 skipped"]),
         ("unfreeze --all", [anas, gits, "name it to change that", "2 skipped"]),
     ] {
-        let output = lab.hpa_guard(command).await?.ok()?;
-        assert_has(output.stderr, &said);
-        assert!(!output.stdout.contains("To start it"), "{}", output.stdout);
+        assert_has(lab.hpa_guard(command).await?.ok()?.stderr, &said);
         assert_eq!(lab.api.read(&orders_hpa).await?["metadata"]["annotations"], stop, "{command}");
         assert!(is_unmarked(&lab, &birds_hpa).await?, "{command}");
         assert_eq!((lab.api.count(&web).await?, lab.api.count(&idle).await?), (3, 0));
     }
     assert_eq!(counts.seen()?, [0]);
+    assert_has(run(&lab, "unfreeze --all").await?, &["Deployment/idle is not frozen\n"]);
+    assert_has(run(&lab, "unfreeze deploy/idle").await?, &["it is at 0. To start it"]);
 
     // A name overrides the first two, and never the third.
     run(&lab, "freeze deploy/idle --at-least 2").await?;
