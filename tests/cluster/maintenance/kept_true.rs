@@ -47,6 +47,7 @@ async fn a_timed_stop_is_ended_once_and_a_later_stop_is_left_alone() -> Result<(
     let mut counts = Counts::watch(&lab.api, &web).await?;
     let stopped = lab.hpa_guard("freeze deploy/web --replicas 0 --for 6s").await?.ok()?;
     assert_eq!(stopped.stderr, "");
+    assert_has(stopped.stdout, &["when it starts again"]);
     lab.api.reaches(&web, 4).await?;
     lab.api.ask(&web, "/scale", 0).await?.ok()?;
 
@@ -78,6 +79,8 @@ async fn a_timed_stop_is_ended_once_and_a_later_stop_is_left_alone() -> Result<(
     eventually("each start is recorded once", async || Ok(started() == 2)).await?;
     let spared = lab.hpa_guard("unfreeze --all").await?.ok()?.stderr;
     assert_has(spared, &["unseen is left as it was: it was stopped after its freeze ran out"]);
+    let again = lab.hpa_guard("freeze deploy/unseen --for 1h").await?.ok()?.stderr;
+    assert_has(again, &["stays at 0 when the freeze runs out"]);
     assert_eq!(lab.api.count(&unseen).await?, 0);
     Ok(())
 }

@@ -95,7 +95,8 @@ async fn no_scale_down_keeps_each_count_and_its_end_leaves_every_other_freeze() 
     run(&lab, "freeze deploy/orders --replicas 0 --reason 'corrupts orders'").await?;
     let mut counts = Counts::watch(&lab.api, &web).await?;
 
-    let set = lab.hpa_guard("freeze -A --all --no-scale-down --reason nodes").await?.ok()?;
+    let set =
+        lab.hpa_guard("freeze -A --all --no-scale-down --for 4h --reason nodes").await?.ok()?;
     assert_has(set.stdout, &["web in shop is kept at 3 or more", "cart in shop is kept at 4 or"]);
     assert_has(set.stderr, &["orders in shop is left as it was", "AbleToScale=False"]);
     lab.metrics.set("web", load(1));
@@ -104,11 +105,14 @@ async fn no_scale_down_keeps_each_count_and_its_end_leaves_every_other_freeze() 
     lab.api.reaches(&cart, 6).await?;
     assert_eq!(counts.seen()?, [3]);
 
+    run(&lab, "freeze deploy/cart --replicas 0").await?;
+
     // The next shift ends it.
     run(&lab, &format!("unfreeze -A --all --with-reason nodes {AS_ANA}")).await?;
     lab.api.reaches(&web, 1).await?;
     run(&lab, "unfreeze -A --all --with-reason nodes").await?;
     assert_eq!(mark(&lab, &hpas[2], "reason").await?, "corrupts orders");
-    assert_eq!(lab.api.count(&orders).await?, 0);
+    assert_eq!((lab.api.count(&orders).await?, lab.api.count(&cart).await?), (0, 0));
+    assert!(mark(&lab, &hpas[1], "until").await?.is_null(), "the stop would end with the floor");
     Ok(())
 }

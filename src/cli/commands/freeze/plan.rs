@@ -128,6 +128,9 @@ impl FreezeRequest {
         let continued = in_force.or(earlier.filter(|earlier| earlier.is_stop() && live == 0));
         // Under a floor the count was still the autoscaler's.
         let continued = continued.filter(|earlier| !earlier.is_floor);
+        // A stop must not end with a freeze that was set for something else.
+        let stops = self.count == Count::Exactly(0);
+        let in_force = in_force.filter(|earlier| earlier.is_stop() || !stops);
         Freeze {
             replicas: match self.count {
                 Count::Present | Count::AtLeastPresent => live,
@@ -136,7 +139,7 @@ impl FreezeRequest {
             is_floor: matches!(self.count, Count::AtLeast(_) | Count::AtLeastPresent),
             by: self.by.clone(),
             until: match self.expiry {
-                Expiry::Unchanged => in_force.and_then(|earlier| earlier.until),
+                Expiry::Unchanged => in_force.and_then(|earlier| earlier.until).filter(|_| !stops),
                 Expiry::Never => None,
                 Expiry::At(time) => Some(time),
             },
@@ -180,13 +183,19 @@ mod tests {
             from: Some(5),
             ..Freeze::default()
         };
-        let again = FreezeRequest { count: Count::Exactly(0), ..FreezeRequest::default() };
+        let to = |count| FreezeRequest { count: Count::Exactly(count), ..FreezeRequest::default() };
         assert_eq!(
-            again.plan(3, Some(&earlier), at(50)),
-            Freeze { replicas: 0, ..earlier.clone() }
+            to(1).plan(3, Some(&earlier), at(50)),
+            Freeze { replicas: 1, ..earlier.clone() }
         );
-        let fresh = Freeze { from: Some(3), ..Freeze::default() };
-        assert_eq!(again.plan(3, Some(&earlier), at(200)), fresh);
+        let fresh = Freeze { replicas: 1, from: Some(3), ..Freeze::default() };
+        assert_eq!(to(1).plan(3, Some(&earlier), at(200)), fresh);
+
+        // Either would let something other than the stop start the workload.
+        let bare = Freeze { from: Some(5), ..Freeze::default() };
+        assert_eq!(to(0).plan(3, Some(&earlier), at(50)), bare);
+        let stop = Freeze { replicas: 0, ..earlier.clone() };
+        assert_eq!(to(0).plan(0, Some(&stop), at(50)), Freeze { until: None, ..stop });
         for (expiry, until) in [(Expiry::Never, None), (Expiry::At(at(70)), Some(at(70)))] {
             let request =
                 FreezeRequest { expiry, reason: Some(String::new()), ..FreezeRequest::default() };

@@ -16,7 +16,7 @@ use crate::cli::commands::freeze::plan::{self, FreezeRequest, PodCount};
 use crate::cli::commands::freeze::spare::{self, Reach};
 use crate::cli::objects::freezes;
 use crate::model::annotations::Freeze;
-use crate::policy::stop;
+use crate::policy::stop::{self, EndedStop};
 
 /// The guard knows a freeze's end from its loss by this name.
 const FIELD_MANAGER: &str = "hpa-guard-freeze";
@@ -88,7 +88,10 @@ impl<'a> Job<'a> {
         let live = self.count_for_writing().await.with_context(|| failed("is left as it was"))?;
         let now = Timestamp::now();
         spare::from_freeze(request, autoscalers, live, now)?;
-        let freeze = request.plan(live, freezes::latest_freeze(autoscalers, now), now);
+        // A workload that has run since its stop ran out is at 0 by someone else's choice.
+        let earlier = freezes::latest_freeze(autoscalers, now)
+            .filter(|it| it.holds_at(now) || EndedStop::under(autoscalers, now).is_some());
+        let freeze = request.plan(live, earlier, now);
         let marks = FreezeAnnotations::new(&freeze);
         let counts = |one: &&StoredAutoscaler| {
             autoscalers.configured_by().any(|configured| *configured == *one.autoscaler)

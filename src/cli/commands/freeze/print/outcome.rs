@@ -42,7 +42,9 @@ impl Outcome for Frozen {
         }
         let until =
             freeze.until.map_or_else(|| "you unfreeze it".into(), |time| format!("{time:.0}"));
-        format!("{name} {is} {} until {until}", freezes::terms(freeze))
+        let starts = freeze.is_stop() && freeze.until.is_some() && freeze.from > Some(0);
+        let then = if starts && stays_stopped.is_none() { ", when it starts again" } else { "" };
+        format!("{name} {is} {} until {until}{then}", freezes::terms(freeze))
     }
 
     fn goal(&self) -> Option<PodGoal> {
