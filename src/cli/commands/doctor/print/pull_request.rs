@@ -14,6 +14,8 @@ use crate::cli::commands::doctor::report::Report;
 use crate::cli::terminal::output::Page;
 use crate::model::document::Origin;
 
+/// GitHub rejects a log with more.
+const MAX_RESULTS: usize = 25_000;
 const IN_A_PATH: &AsciiSet =
     &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
 
@@ -89,11 +91,19 @@ pub fn sarif(report: &Report) -> impl Serialize {
         results: Results<'a>,
     }
 
-    let codes: BTreeSet<_> = report.findings.iter().map(|finding| finding.code).collect();
+    let (findings, left_out) = report.findings.split_at(report.findings.len().min(MAX_RESULTS));
+    let codes: BTreeSet<_> = findings.iter().map(|finding| finding.code).collect();
     let rules: Vec<_> = codes.into_iter().map(rule).collect();
     let driver = json!({"name": "hpa-guard", "version": env!("CARGO_PKG_VERSION"), "rules": rules});
     let errors = report.errors.iter().take(100).map(|error| ("error", api::describe(error)));
-    let notes = errors.chain([("note", report.summary())]);
+    let left_out = (!left_out.is_empty()).then(|| {
+        let count = left_out.len();
+        (
+            "warning",
+            format!("The {count} least severe findings are left out; -o json has them all."),
+        )
+    });
+    let notes = errors.chain(left_out).chain([("note", report.summary())]);
     let notes: Vec<_> =
         notes.map(|(level, text)| json!({"level": level, "message": message(&text)})).collect();
     let is_whole = report.errors.is_empty();
@@ -101,7 +111,7 @@ pub fn sarif(report: &Report) -> impl Serialize {
     let run = SarifRun {
         tool: json!({"driver": driver}),
         invocations: json!([invocation]),
-        results: Results(&report.findings),
+        results: Results(findings),
     };
     SarifLog {
         schema: "https://json.schemastore.org/sarif-2.1.0.json",
@@ -133,6 +143,15 @@ pub fn github(page: &mut Page, report: &Report) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_log_has_no_more_results_than_github_takes_and_says_what_it_leaves_out() {
+        let finding = Finding::new(Code::AtMaximum, Severity::Warning, "shop", "hpa/web", "", "");
+        let report = Report { findings: vec![finding; 25_002], ..Report::default() };
+        let log = serde_json::to_string(&sarif(&report)).unwrap();
+        assert_eq!(log.matches("\"ruleId\"").count(), 25_000);
+        assert!(log.contains("The 2 least severe findings are left out"));
+    }
 
     #[test]
     fn a_finding_with_no_file_still_has_a_physical_location() {
