@@ -9,7 +9,9 @@ use serde_json::Value;
 use crate::admission::Guard;
 use crate::cli::commands::doctor::report::Report;
 use crate::cli::commands::doctor::repository::manifests::descriptions::{self, ConfigMaps};
-use crate::cli::commands::doctor::repository::manifests::{self, release_names, repeats, units};
+use crate::cli::commands::doctor::repository::manifests::{
+    self, release_names, repeats, twice, units,
+};
 use crate::cli::commands::doctor::repository::{plain, signs};
 use crate::cli::files::TextFile;
 use crate::index::Index;
@@ -64,14 +66,19 @@ pub fn manifest(bytes: &[u8]) {
         assert!(!name.starts_with('-'));
     }
 
-    let variables = described.into_iter().flat_map(|one| one.variables);
-    let variables = Arc::new(variables.collect::<HashMap<_, _>>());
+    let variables =
+        Arc::new(described.iter().find_map(|one| one.variables.clone()).unwrap_or_default());
     for document in &mut documents {
         document.parameters.get_or_insert_with(|| Arc::clone(&variables));
     }
     let maps = ConfigMaps::among(documents.iter());
     documents.iter().filter_map(|one| descriptions::read(one, &maps)).for_each(drop);
-    let units = units::of_plain_files(documents);
+    let mut units = units::of_plain_files(documents);
+    for (unit, description) in units.iter_mut().zip(described.into_iter().rev()) {
+        unit.applying = description.applying;
+    }
+    let repeated = twice::keep_last(&mut units, None);
+    report.findings.extend(repeated.into_iter().map(twice::Repeated::finding));
     manifests::check(&units, &HashMap::new(), None, Timestamp::UNIX_EPOCH, &mut report);
     repeats::merge(&mut report.findings);
     for finding in &report.findings {

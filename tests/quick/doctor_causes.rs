@@ -29,7 +29,8 @@ fn averaging(resource: &str, amount: &Value) -> Value {
 #[test]
 fn a_scaled_object_is_checked_as_the_hpa_that_keda_makes_of_it() -> Result<()> {
     let scaled = |trigger: Value| {
-        let spec = json!({"scaleTargetRef": {"name": "web"}, "triggers": [trigger]});
+        let spec =
+            json!({"scaleTargetRef": {"name": "web"}, "minReplicaCount": 1, "triggers": [trigger]});
         named("keda.sh/v1alpha1", "ScaledObject", "web").with_spec(spec)
     };
     let cpu =
@@ -44,7 +45,7 @@ fn a_scaled_object_is_checked_as_the_hpa_that_keda_makes_of_it() -> Result<()> {
             json!([cpu, without_requests(&deployment("web", 1))]),
             &["missing-request", "replicas-in-manifest"],
         ),
-        (json!([older, without_requests(&web())]), &["missing-request"]),
+        (json!([older, without_requests(&web())]), &["invalid-hpa", "missing-request"]),
         (json!([queue, without_requests(&web())]), &[]),
         (json!([scaled(bytes), web()]), &["suspect-target"]),
         (json!([crossed, web()]), &["invalid-hpa"]),
@@ -175,7 +176,10 @@ fn a_scaled_object_that_keda_refuses_is_invalid() -> Result<()> {
         (json!({"triggers": []}), Some("triggers needs at least one")),
         (json!({"triggers": null}), Some("triggers needs at least one")),
         (json!({"triggers": [queue, queue]}), Some("triggers.1.name is that of an earlier")),
-        (json!({"triggers": [{"type": "cron", "useCachedMetrics": true}]}), Some("type cron")),
+        (
+            json!({"triggers": [queue.with(json!({"type": "cron", "useCachedMetrics": true}))]}),
+            Some("type cron"),
+        ),
         (counts(json!(2), json!(2)), Some("must be below the minimum of 2")),
         (counts(json!(0), json!(null)), Some("needs a minReplicaCount above it")),
         (counts(json!(0), json!(0)), None),

@@ -1,4 +1,4 @@
-//! `doctor -f` renders a folder as Flux, Argo CD or helmfile would, and guesses nothing.
+//! `doctor -f` renders a folder with the settings that it follows in Flux, Argo CD and helmfile.
 
 use anyhow::Result;
 use lab::Helm;
@@ -6,36 +6,36 @@ use lab::Helm;
 use crate::doctor_repositories::{Files, HPA, Repository, WORKLOAD, counted};
 use crate::support::assert_has;
 
-const OWN: &str = "sourceRef: {kind: GitRepository, name: repo}";
-const CHART: &str = "{apiVersion: v2, name: shop, version: 1.0.0}";
-const NO_COUNT: &str =
+pub const OWN: &str = "sourceRef: {kind: GitRepository, name: repo}";
+pub const CHART: &str = "{apiVersion: v2, name: shop, version: 1.0.0}";
+pub const NO_COUNT: &str =
     r#"{target: {kind: Deployment}, patch: '[{"op": "remove", "path": "/spec/replicas"}]'}"#;
 
-fn object(api_version: &str, kind: &str, name: &str, spec: &str) -> String {
+pub fn object(api_version: &str, kind: &str, name: &str, spec: &str) -> String {
     let start = format!("---\napiVersion: {api_version}\nkind: {kind}\n");
     format!("{start}metadata: {{name: {name}}}\nspec: {{{spec}}}\n")
 }
 
-fn flux(name: &str, spec: &str) -> String {
+pub fn flux(name: &str, spec: &str) -> String {
     object("kustomize.toolkit.fluxcd.io/v1", "Kustomization", name, &format!("{OWN}, {spec}"))
 }
 
-fn release(name: &str, chart: &str, spec: &str) -> String {
+pub fn release(name: &str, chart: &str, spec: &str) -> String {
     let spec = format!("chart: {{spec: {{chart: ./chart, {OWN}, {chart}}}}}, {spec}");
     object("helm.toolkit.fluxcd.io/v2", "HelmRelease", name, &spec)
 }
 
-fn application(name: &str, source: &str, spec: &str) -> String {
+pub fn application(name: &str, source: &str, spec: &str) -> String {
     let spec = format!("source: {{repoURL: 'https://example.com/org/repo', {source}}}, {spec}");
     object("argoproj.io/v1alpha1", "Application", name, &spec)
 }
 
-fn repository(files: Files) -> Result<Repository> {
+pub fn repository(files: Files) -> Result<Repository> {
     Repository::new(files)?.with_tools(Helm::V4)
 }
 
 /// Beside a chart whose HPA, if `scaled`, aims at the release `web`, and whose `count` is 2.
-fn with_chart(files: Files) -> Result<Repository> {
+pub fn with_chart(files: Files) -> Result<Repository> {
     let workload =
         counted("{{ .Values.count }}").replace("{name: web}", "{name: {{ .Release.Name }} }");
     let hpa = format!("{{{{ if .Values.scaled }}}}\n{HPA}{{{{ end }}}}");
@@ -112,12 +112,17 @@ fn a_helm_release_has_its_name_and_its_values_in_their_order() -> Result<()> {
         ("web", "targetNamespace: shop", "warning missing-target: hpa/web in shop"),
         ("web", &from(""), "sets replicas: 5"),
         ("web", &format!("{}, values: {{count: 3}}", from("")), "sets replicas: 3"),
-        ("web", &from("valuesKey: number, targetPath: count"), "sets replicas: 6"),
+        (
+            "web",
+            &from("valuesKey: number, targetPath: count"),
+            "without its field valuesFrom.targetPath",
+        ),
         ("web", "values: {count: null}", "1 chart and 1 plain file: 0 findings"),
         ("web", &patched, "1 chart and 1 plain file: 0 findings"),
         ("web", "valuesFrom: [{kind: Secret, name: s}]", "info replicas-in-manifest"),
     ] {
-        let text = release(name, "valuesFiles: [./envs/scaled.yaml]", spec) + map;
+        let text =
+            release(name, "valuesFiles: [chart/values.yaml, ./envs/scaled.yaml]", spec) + map;
         assert_has(with_chart(&[("flux/web.yaml", &text)])?.doctor("")?.stdout, &[expected]);
     }
     Ok(())
@@ -138,7 +143,7 @@ fn an_autoscaler_beside_a_release_is_checked_with_its_chart() -> Result<()> {
 fn an_application_renders_a_chart_a_kustomization_or_a_folder() -> Result<()> {
     let helm =
         |more: &str| format!("path: chart, helm: {{valueFiles: [../envs/scaled.yaml], {more}}}");
-    let ignoring = "ignoreDifferences: [{kind: Deployment, jsonPointers: [/spec/replicas]}]";
+    let ignoring = "ignoreDifferences: [{group: apps, kind: '*', jsonPointers: [/spec/replicas]}]";
     let respecting =
         format!("{ignoring}, syncPolicy: {{syncOptions: [RespectIgnoreDifferences=true]}}");
     let two = "sources: [{repoURL: a, ref: v}, \

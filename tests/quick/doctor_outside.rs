@@ -88,7 +88,8 @@ fn helm_follows_no_link_out() -> Result<()> {
             ("web", ("app/templates/more.yaml", "../../../other/hpa.yaml")),
             ("web", ("app/charts/part", "../../../other/chart")),
         ] {
-            let files = [CHART, ("app/templates/hpa.yaml", &targeting(target))];
+            let own = targeting(target).replace("{name: web}", "{name: own}");
+            let files = [CHART, ("app/templates/hpa.yaml", &own)];
             stays_inside(&files, &[link], helm, &format!("the link {} leads out", link.0))?;
         }
     }

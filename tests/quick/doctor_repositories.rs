@@ -83,6 +83,27 @@ impl Repository {
         Ok(items(&output.json()?, "").iter().map(line).collect())
     }
 
+    /// Each as `severity code: message [unit]`.
+    pub fn told(&self) -> Result<Vec<String>> {
+        let output = self.doctor("-o json")?;
+        anyhow::ensure!(output.stderr.is_empty(), "{}", output.stderr);
+        let line = |one: &Value| {
+            let [severity, code, message, unit] =
+                ["severity", "code", "message", "unit"].map(|key| one[key].as_str().unwrap());
+            format!("{severity} {code}: {message} [{unit}]")
+        };
+        Ok(items(&output.json()?, "").iter().map(line).collect())
+    }
+
+    /// There must be just these findings, each with the words between its `…`.
+    pub fn assert_told(&self, expected: &[&str], case: &str) -> Result<()> {
+        let told = self.told()?;
+        let fits = |(one, words): (&String, &&str)| words.split('…').all(|it| one.contains(it));
+        let is_right = told.len() == expected.len() && told.iter().zip(expected).all(fits);
+        assert!(is_right, "{case}\nexpected {expected:#?}\nfound {told:#?}");
+        Ok(())
+    }
+
     pub fn last_line(&self, flags: &str) -> Result<String> {
         Ok(self.doctor(flags)?.stdout.lines().last().unwrap_or_default().to_owned())
     }

@@ -6,6 +6,7 @@ spec:
   path: ./web
   components: [../scaler]
   patches: [{patch: "[]", target: {kind: Deployment}}]
+  ignore: [{paths: [/spec/replicas], target: {kind: Deployment}}]
   postBuild: {substitute: {APP: web}, substituteFrom: [{kind: ConfigMap, name: settings}]}
 ---
 apiVersion: v1
@@ -32,5 +33,5 @@ spec:
       helm: {valueFiles: [$own/a.yaml], parameters: [{name: count, value: "1,2"}]}
       kustomize: {replicas: [{name: web, count: "9"}]}
       directory: {recurse: true, include: "{a,*b}.yaml", exclude: "[c-d]*"}
-  ignoreDifferences: [{kind: Deployment, jsonPointers: [/spec/replicas]}]
-  syncPolicy: {syncOptions: [RespectIgnoreDifferences=true]}
+  ignoreDifferences: [{group: "*", kind: Deployment, jsonPointers: [/spec/replicas], jqPathExpressions: [".spec[]"]}]
+  syncPolicy: {syncOptions: [RespectIgnoreDifferences=true, Replace=true]}

@@ -9,13 +9,15 @@ use crate::policy::Settings;
 pub fn count_in_manifest(autoscaled: &ScaledWorkload, workload: &Workload) -> Option<Finding> {
     let (hpa, title) = (autoscaled.first(), workload.title());
     let count = workload.replicas_variable.clone().or(workload.replicas.map(|n| n.to_string()))?;
+    let path = &workload.replicas_path;
+    let field = path.rsplit('.').next().unwrap_or(path);
     let message = format!(
-        "{title} sets replicas: {count}, so each apply asks to undo what {} chose",
+        "{title} sets {field}: {count}, so each apply asks to undo what {} chose",
         hpa.title()
     );
-    let fix = format!("# remove spec.replicas from {title}");
+    let fix = format!("# remove {} from {title}", path.trim_start_matches('.'));
     let finding = Finding::on(hpa, Code::ReplicasInManifest, Warning, message, fix);
-    Some(finding.at(workload.origin.as_ref(), "/spec/replicas"))
+    Some(finding.at(workload.origin.as_ref(), &path.replace('.', "/")))
 }
 
 pub fn apply_conflict(

@@ -2,7 +2,6 @@
 
 pub mod yaml;
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
@@ -16,7 +15,7 @@ use serde_json::value::RawValue;
 use walkdir::WalkDir;
 
 use crate::model::Name;
-use crate::model::document::{Document, Origin};
+use crate::model::document::{Document, Origin, Parameters};
 use crate::text;
 
 // With the limit on values, these keep the work on any file within 512 MiB.
@@ -112,7 +111,7 @@ impl TextFile {
 struct Inherited {
     api_version: Name,
     kind: Name,
-    parameters: Option<Arc<HashMap<String, String>>>,
+    parameters: Option<Arc<Parameters>>,
 }
 
 fn unpack(
@@ -145,9 +144,11 @@ fn unpack(
         let values = elements(parameters).into_iter().filter_map(|parameter| {
             let [name, value] = fields(Some(parameter), ["name", "value"]);
             let value = name_in(value).unwrap_or(text::clip(value?.get(), MAX_NAME_BYTES).into());
-            Some((name_in(name)?.into(), value.into()))
+            // An empty one is left for whoever processes the Template.
+            (!value.is_empty()).then_some((name_in(name)?.into(), value.into()))
         });
-        let parameters = Some(Arc::new(values.take(MAX_PARAMETERS).collect()));
+        let values = values.take(MAX_PARAMETERS).collect();
+        let parameters = Some(Arc::new(Parameters { values, doubt: None }));
         return unpack_each(objects, "/objects", &Inherited { parameters, ..Inherited::default() });
     }
     if !kind.is_empty() && json.get().starts_with('{') {

@@ -1,6 +1,6 @@
 //! An object as a file gives it, with the place where it stands.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
@@ -62,8 +62,15 @@ pub struct Document {
     pub name: Name,
     /// As text, since a tree takes up to a hundred times the room.
     pub json: Box<str>,
-    /// By name: those of the OpenShift Template that holds it, or what Flux substitutes in it.
-    pub parameters: Option<Arc<HashMap<String, String>>>,
+    pub parameters: Option<Arc<Parameters>>,
+}
+
+/// Those of the OpenShift Template that holds an object, or what Flux substitutes in it.
+#[derive(Clone, Debug, Default, Hash)]
+pub struct Parameters {
+    pub values: BTreeMap<String, String>,
+    /// Why any other variable is unknown, even one with a default.
+    pub doubt: Option<String>,
 }
 
 impl Document {

@@ -1,6 +1,4 @@
-//! What the API server refuses in an HPA, and KEDA in a ScaledObject.
-
-use std::collections::HashSet;
+//! What the API server refuses in an HPA.
 
 use serde_json::Value;
 
@@ -11,7 +9,6 @@ use crate::model::document::{pointer_step, typed};
 
 const MAX_WINDOW_SECONDS: i64 = 3600;
 const MAX_PERIOD_SECONDS: i64 = 1800;
-const KEDA_DEFAULT_MAXIMUM: i64 = 100;
 /// More would only bury the first.
 const MAX_VIOLATIONS: usize = 10;
 
@@ -29,11 +26,11 @@ struct Validator<'a> {
     violations: Vec<Violation>,
 }
 
-pub fn of_scaled_object(object: &Value, variables: &[String]) -> Vec<Violation> {
+/// For the `behavior` that KEDA copies from a ScaledObject to its HPA.
+pub fn of_behavior(object: &Value, behavior: &str, variables: &[String]) -> Vec<Violation> {
     let mut validator = Validator { object, variables, violations: Vec::new() };
-    validator.required("/spec/scaleTargetRef/name");
-    validator.keda_range();
-    validator.triggers();
+    validator.scaling_rules(&format!("{behavior}/scaleUp"));
+    validator.scaling_rules(&format!("{behavior}/scaleDown"));
     validator.violations
 }
 
@@ -152,54 +149,6 @@ impl<'a> Validator<'a> {
         }
         self.required("/spec/scaleTargetRef/kind");
         self.required("/spec/scaleTargetRef/name");
-    }
-
-    /// As KEDA's CRD and its `CheckReplicaCountBoundsAreValid` have it.
-    fn keda_range(&mut self) {
-        let [idle, min, max] =
-            ["/spec/idleReplicaCount", "/spec/minReplicaCount", "/spec/maxReplicaCount"];
-        self.within(idle, 0, i32::MAX.into());
-        self.within(min, 0, i32::MAX.into());
-        self.positive(max);
-        self.ordered(min, max);
-        if let (Some(count), None) = (self.number(min), self.get(max))
-            && count > KEDA_DEFAULT_MAXIMUM
-        {
-            let rule = format!("is {count}, above the default maximum of {KEDA_DEFAULT_MAXIMUM}");
-            self.refuse(min, rule);
-        }
-        // KEDA compares with 1 if the minimum is written as 0, and with 0 if it is left out.
-        match (self.number(idle), self.number(min)) {
-            (Some(count), Some(least)) if count >= least.max(1) && !self.is_refused(min) => {
-                self.refuse(idle, format!("is {count}, and must be below the minimum of {least}"));
-            }
-            (Some(count), _) if self.get(min).is_none() => {
-                self.refuse(idle, format!("is {count}, and needs a minReplicaCount above it"));
-            }
-            _ => {}
-        }
-    }
-
-    /// As KEDA's `ValidateTriggers` has it.
-    fn triggers(&mut self) {
-        let triggers = self.get("/spec/triggers");
-        if triggers.is_none_or(|all| all.as_array().is_some_and(Vec::is_empty)) {
-            self.refuse("/spec/triggers", "needs at least one trigger");
-        }
-        let mut names = HashSet::new();
-        for (index, trigger) in triggers.and_then(Value::as_array).into_iter().flatten().enumerate()
-        {
-            let at = |field| format!("/spec/triggers/{index}/{field}");
-            if let Some(kind @ ("cpu" | "memory" | "cron")) = trigger["type"].as_str()
-                && trigger["useCachedMetrics"] == true
-            {
-                self.refuse(&at("useCachedMetrics"), format!("is not for type {kind}"));
-            }
-            if trigger["name"].as_str().is_some_and(|name| !name.is_empty() && !names.insert(name))
-            {
-                self.refuse(&at("name"), "is that of an earlier trigger");
-            }
-        }
     }
 
     fn range(&mut self) {

@@ -24,8 +24,8 @@ pub struct Checkout<'a> {
     pub boundary: &'a Boundary,
     /// By the folder's identity.
     starts: HashMap<PathBuf, Start>,
-    /// The addresses of Flux's `GitRepository`s, by name.
-    pub addresses: HashMap<String, Vec<String>>,
+    /// By name, the address of each of Flux's `GitRepository`s, and what is not followed in it.
+    pub sources: HashMap<String, Vec<(String, Option<String>)>>,
 }
 
 /// A file or a folder, and the root that it lies in.
@@ -73,7 +73,12 @@ impl<'a> Checkout<'a> {
             let folder = if path.is_dir() { path } else { folder_of(path) };
             starts.entry(identity(folder)).or_insert_with(|| Start::new(folder));
         }
-        Self { boundary, starts, addresses: HashMap::new() }
+        Self { boundary, starts, sources: HashMap::new() }
+    }
+
+    pub fn gap(&self, home: &PathBase) -> Option<String> {
+        let PathBase::GitRepository(name) = home else { return None };
+        self.sources.get(name)?.iter().find_map(|(_, gap)| gap.clone())
     }
 
     /// Where `path` leads, for a description in `file`. It never leads out of the repository.
@@ -121,15 +126,15 @@ impl<'a> Checkout<'a> {
     /// Whether a path starts in this repository, if that can be told.
     fn is_own(&self, start: &Start, home: &PathBase) -> Option<bool> {
         let addresses = match home {
-            PathBase::Git(address) => std::slice::from_ref(address),
-            PathBase::GitRepository(name) => match self.addresses.get(name) {
-                Some(addresses) if name != FLUX_OWN_SOURCE => addresses,
+            PathBase::Git(address) => vec![address],
+            PathBase::GitRepository(name) => match self.sources.get(name) {
+                Some(all) if name != FLUX_OWN_SOURCE => all.iter().map(|one| &one.0).collect(),
                 _ => return Some(true),
             },
             PathBase::Beside => return Some(true),
             PathBase::Artifact | PathBase::Remote => return Some(false),
         };
         let is_remote = |address: &String| start.remotes.contains(&repository_name(address));
-        (!start.remotes.is_empty()).then(|| addresses.iter().any(is_remote))
+        (!start.remotes.is_empty()).then(|| addresses.into_iter().any(is_remote))
     }
 }

@@ -1,6 +1,6 @@
 //! Finds what a repository deploys: kustomizations that no other includes, charts, plain files.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::anyhow;
@@ -52,6 +52,8 @@ pub struct Release {
     pub namespace: String,
     /// As YAML. The last one wins.
     pub values: Vec<String>,
+    /// Flux's value files take the place of the chart's own `values.yaml`.
+    pub drops_defaults: bool,
     pub settings: Vec<String>,
     pub patches: Vec<Value>,
 }
@@ -75,6 +77,8 @@ pub struct Layout {
     /// The files that kustomizations name.
     pub members: Vec<PathBuf>,
     pub layers: Layers,
+    /// By its `Chart.yaml`, the files in a chart's folder that are no part of it.
+    pub beside_charts: HashMap<PathBuf, Vec<PathBuf>>,
 }
 
 pub fn folder_of(file: &Path) -> &Path {
@@ -310,8 +314,11 @@ pub fn find(paths: &[PathBuf], boundary: &Boundary, report: &mut Report) -> Layo
             named.insert(tidy(path));
             vec![tidy(path)]
         };
-        files.extend(found.into_iter().filter(|file| seen.insert(identity(file))));
+        files.extend(found);
     }
+    // A file of values counts under each name that it has.
+    let all = BTreeSet::from_iter(files.clone());
+    files.retain(|file| seen.insert(identity(file)));
 
     let chart_files = files.iter().filter(|file| is_named(file, &[CHART_FILE]));
     let charts: HashSet<_> = chart_files.filter_map(|file| file.parent()).collect();
@@ -321,6 +328,11 @@ pub fn find(paths: &[PathBuf], boundary: &Boundary, report: &mut Report) -> Layo
     let mut layout = Layout::default();
     let layers = outside.iter().copied().filter(|file| is_kustomization(file)).collect();
     let taken = add_kustomizations(layers, boundary, &mut layout);
+    for file in all.iter().filter(|file| chart_around(file, &charts).is_none()) {
+        if let Some(chart) = file.ancestors().find(|folder| charts.contains(folder)) {
+            layout.beside_charts.entry(chart.join(CHART_FILE)).or_default().push(file.clone());
+        }
+    }
     for file in outside.into_iter().filter(|file| !taken.contains(&identity(file))) {
         if is_values(file) && file.parent().is_some_and(|folder| charts.contains(folder)) {
             continue;

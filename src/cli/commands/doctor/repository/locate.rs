@@ -17,13 +17,13 @@ pub struct Text {
     pub description: Option<Origin>,
     /// The release name that it was rendered under, if nothing gave one.
     pub guess: Option<String>,
-    /// The values that it was rendered without.
-    pub gaps: Vec<String>,
+    /// The first thing that was not followed in its unit.
+    pub gap: Option<String>,
 }
 
 impl Text {
-    pub fn plain(file: TextFile) -> Self {
-        Self { file, renderable: None, description: None, guess: None, gaps: Vec::new() }
+    pub fn plain(file: TextFile, gap: Option<String>) -> Self {
+        Self { file, renderable: None, description: None, guess: None, gap }
     }
 }
 
@@ -40,15 +40,26 @@ impl Texts {
 
     /// Points each finding at its source, and adds what its rendering took for granted.
     pub fn locate(&self, findings: &mut [Finding]) {
-        let mut by_text: HashMap<_, Vec<_>> = HashMap::new();
-        for Finding { source, message, severity, .. } in findings {
-            let Some(origin) = source.as_mut().filter(|one| one.line.is_some()) else { continue };
-            let Some(text) = self.0.get(&origin.text_number) else { continue };
+        for Finding { source, message, severity, .. } in &mut *findings {
+            let Some(text) = source.as_ref().and_then(|origin| self.around(origin)) else {
+                continue;
+            };
             message.extend(text.guess.iter().map(|guess| format!(" (under {guess})")));
-            if !text.gaps.is_empty() {
-                message.extend([", unless that is changed by ", &text.gaps[0]]);
+            if let Some(gap) = &text.gap {
+                message.extend([", unless that is changed by ", gap]);
                 *severity = Severity::Info;
             }
+        }
+        self.lead_to_sources(findings.iter_mut().filter_map(|one| one.source.as_mut()));
+    }
+
+    fn around(&self, origin: &Origin) -> Option<&Text> {
+        self.0.get(&origin.text_number).filter(|_| origin.line.is_some())
+    }
+
+    pub fn lead_to_sources<'a>(&self, origins: impl Iterator<Item = &'a mut Origin>) {
+        let mut by_text: HashMap<_, Vec<_>> = HashMap::new();
+        for origin in origins.filter(|origin| self.around(origin).is_some()) {
             by_text.entry(origin.text_number).or_default().push(origin);
         }
         for (key, mut origins) in by_text {

@@ -13,6 +13,7 @@ pub mod signs;
 mod survey;
 mod unchecked;
 mod units;
+mod values;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
@@ -23,13 +24,13 @@ use clap::Args;
 use jiff::Timestamp;
 
 use self::boundary::Boundary;
-use self::manifests::{UnitKind, repeats};
+use self::manifests::{UnitKind, repeats, twice};
 use self::sandbox::Rendering;
 use self::survey::Survey;
 use self::units::Assembly;
 use super::report::Report;
 use crate::cli::checks::Severity::Info;
-use crate::cli::checks::{self, Code};
+use crate::cli::checks::{self, Code, Finding};
 use crate::cli::cluster::listing::Progress;
 use crate::text::shell_word;
 
@@ -67,11 +68,12 @@ impl Options {
         let mut values: Vec<_> = values.filter(|path| layout::is_values(path)).cloned().collect();
         let found = Survey::take(self, namespace, &boundary, layout, progress, &mut report).await;
         values.retain(|path| !found.taken.contains(&layout::identity(path)));
-        let has_found_nothing = found.units.is_empty() && report.tally.releases == 0;
+        let has_found_nothing =
+            found.units.is_empty() && report.tally.releases + report.tally.kustomize_settings == 0;
 
         let paths = self.filename.iter().map(|path| shell_word(&path.to_string_lossy()));
         let arguments = format!("-f {}", paths.collect::<Vec<_>>().join(" "));
-        let Assembly { units, texts, unread } =
+        let Assembly { mut units, texts, unread, ignoring_set, .. } =
             Assembly::of(found, &boundary, &arguments, &mut report);
         unchecked::note_links(&boundary, &mut report);
         if has_found_nothing
@@ -82,20 +84,32 @@ impl Options {
             // A pipe from a command that failed must not pass for a clean bill.
             report.errors.push(anyhow!("the input holds no Kubernetes object"));
         }
+        let mut repeated = twice::keep_last(&mut units, namespace);
+        texts.lead_to_sources(repeated.iter_mut().flat_map(|one| &mut one.places));
+        report.findings.extend(repeated.into_iter().map(twice::Repeated::finding));
         manifests::check(&units, &unread, namespace, Timestamp::now(), &mut report);
 
         let described = units.iter().filter(|unit| unit.kind == UnitKind::Described);
         let described: std::collections::HashSet<_> = described.map(|unit| &unit.name).collect();
         let values = by_surroundings(&values);
-        for finding in report.findings.iter_mut().filter(|one| one.code == Code::MissingTarget) {
+        let is_undescribed =
+            |one: &&mut Finding| one.unit.as_ref().is_none_or(|unit| !described.contains(unit));
+        for finding in report.findings.iter_mut().filter(is_undescribed) {
             // Values near an autoscaler and with no chart are for someone else's.
             let around = finding.source.as_ref().and_then(|source| {
                 surroundings(Path::new(&*source.file)).last().and_then(|one| values.get(one))
             });
-            let is_described = finding.unit.as_ref().is_some_and(|unit| described.contains(unit));
-            if let Some(file) = around.filter(|_| !is_described) {
-                let more = format!(", and may come from the chart that {} is for", file.display());
-                finding.message.push_str(&more);
+            let doubt = match finding.code {
+                Code::MissingTarget => around.map(|file| {
+                    format!(", and may come from the chart that {} is for", file.display())
+                }),
+                Code::ReplicasInManifest => {
+                    ignoring_set.as_ref().map(|set| format!(", unless {set} has the count ignored"))
+                }
+                _ => None,
+            };
+            if let Some(doubt) = doubt {
+                finding.message.push_str(&doubt);
                 finding.severity = Info;
             }
         }

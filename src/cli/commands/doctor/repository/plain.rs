@@ -67,8 +67,12 @@ pub fn read(path: &Path, is_named: bool, report: &mut Report) -> Content {
         }
         Some(Err(_)) => signs::declares_autoscaler(text),
         // An Ansible task or a chart's values may have one within them.
-        Some(Ok(_)) if signs::declares_autoscaler(text) && signs::builds_autoscaler(text) => true,
+        Some(Ok(_)) if signs::holds_autoscaler(text) => true,
         None if !is_manifest && signs::builds_autoscaler(text) => true,
+        _ if is_manifest && signs::configures_kustomize(text) => {
+            report.tally.kustomize_settings += 1;
+            return Content::Other;
+        }
         _ => {
             report.tally.other_files += usize::from(is_manifest);
             return Content::Other;
@@ -93,7 +97,7 @@ pub fn read_helmfile(file: &TextFile, report: &mut Report) -> Option<Vec<Descrip
     if !helmfile::is_helmfile(&file.text) || file.is_cut_short {
         return None;
     }
-    let helmfile::Plain { text, directives } = helmfile::without_templates(&file.text);
+    let helmfile::Plain { text, directive } = helmfile::without_templates(&file.text);
     let documents = match yaml::to_json(&file.name, &text) {
         Ok(documents) => documents,
         Err(error) if !signs::is_template(&file.text) => {
@@ -105,26 +109,18 @@ pub fn read_helmfile(file: &TextFile, report: &mut Report) -> Option<Vec<Descrip
             Vec::new()
         }
     };
-    let (start, mut releases) = (Origin::of_file(Path::new(&file.name)), Vec::new());
+    let (start, mut parts) = (Origin::of_file(Path::new(&file.name)), Vec::new());
     for (line, json) in documents {
         let start = Origin { line: Some(line), ..start.clone() };
         match tree(&String::from_utf8_lossy(&json)) {
-            Ok(document) => releases.extend(helmfile::releases(&document, &start)),
+            Ok(document) => parts.push((start, document)),
             Err(error) => report.errors.push(error.context(start.to_string())),
         }
     }
+    let mut releases = helmfile::releases(&parts, directive);
     yaml::find_lines(
         &text,
         &mut releases.iter_mut().map(|one| &mut one.origin).collect::<Vec<_>>(),
     );
-    let mut end = u64::MAX;
-    for Description { origin, sources, .. } in releases.iter_mut().rev() {
-        let start = origin.line.unwrap_or_default();
-        let first = directives.get(directives.partition_point(|line| *line < start));
-        if let (Some(line), [source]) = (first.filter(|line| **line < end), &mut sources[..]) {
-            source.gaps.push(format!("the template on line {line}"));
-        }
-        end = start;
-    }
     Some(releases)
 }

@@ -44,6 +44,18 @@ pub fn declares_autoscaler(text: &str) -> bool {
     declares(text, &AUTOSCALER_WORDS)
 }
 
+/// Whether YAML has one within it. A path to one of its fields, or a selector, is not enough.
+pub fn holds_autoscaler(text: &str) -> bool {
+    declares_autoscaler(text) && values_of(text, "scaleTargetRef").next().is_some()
+}
+
+/// Whether it tells a transformer or a replacement where the fields of some kinds are.
+pub fn configures_kustomize(text: &str) -> bool {
+    let has = |key| values_of(text, key).next().is_some();
+    values_of(text, "kind").any(|kind| kind.starts_with(char::is_uppercase))
+        && (has("fieldPaths") || values_of(text, "path").any(|path| path.starts_with("spec/")))
+}
+
 /// Whether a text in any language makes one. To name the kind, as a policy does, is not enough.
 pub fn builds_autoscaler(text: &str) -> bool {
     [&AUTOSCALER_WORDS[..], &AUTOSCALER_FIELDS]

@@ -16,18 +16,18 @@ use futures::{StreamExt, stream};
 use super::boundary::Boundary;
 use super::checkout::{Checkout, NotFound};
 use super::layout::{Layout, Recipe, Renderable, identity};
-use super::manifests::descriptions::{self, ConfigMaps, Description, Tool};
+use super::manifests::descriptions::{self, ConfigMaps, Description, Tool, git_repository};
 use super::plain::{self, Content};
 use super::render::{self, Rendered};
 use super::resolve::{Input, Resolved, Resolver};
 use super::sandbox::Sandbox;
 use super::unchecked::{self, RenderingOff};
-use super::{Options, locate, signs};
+use super::{Options, locate, signs, values};
 use crate::api;
 use crate::cli::cluster::listing::Progress;
 use crate::cli::commands::doctor::report::Report;
 use crate::cli::files::{TextFile, may_be_manifest};
-use crate::model::document::{Document, Origin};
+use crate::model::document::{Document, Origin, Parameters};
 
 // A chart can describe itself under ever new names.
 const MAX_DEPTH: usize = 8;
@@ -38,6 +38,8 @@ pub struct Unit {
     /// If nothing describes the unit, this has only the folder's name and file.
     pub description: Description,
     pub is_described: bool,
+    /// It is a chart with a file of values that no description uses.
+    pub is_trial: bool,
     /// The unit that holds its description.
     pub parent: Option<usize>,
     pub has_remote_part: bool,
@@ -88,10 +90,15 @@ impl Unit {
         Self {
             description: Description { title, origin, ..Description::default() },
             is_described: false,
+            is_trial: false,
             parent: None,
             has_remote_part: false,
             parts: vec![Part { resolved: renderable.into(), outcome: Ok(Vec::new()) }],
         }
+    }
+
+    fn trial((description, chart): (Description, Renderable)) -> Self {
+        Self { description, is_trial: true, ..Self::by_itself(chart) }
     }
 }
 
@@ -117,6 +124,11 @@ fn texts(files: &[PathBuf]) -> impl Iterator<Item = TextFile> {
     files.iter().filter(|file| may_be_manifest(file)).filter_map(|file| TextFile::read(file).ok())
 }
 
+/// Whether a chart makes descriptions, as an app-of-apps chart does.
+pub fn describes(chart: &Renderable) -> bool {
+    texts(&chart.sources).any(|file| signs::may_describe(&file.text))
+}
+
 impl<'a> Survey<'a> {
     pub async fn take(
         options: &'a Options,
@@ -126,7 +138,8 @@ impl<'a> Survey<'a> {
         progress: Progress<'_>,
         report: &'a mut Report,
     ) -> Found {
-        let Layout { renderables, plain, members, layers } = layout;
+        let trials = values::beside_charts(&layout);
+        let Layout { renderables, plain, members, layers, .. } = layout;
         let mut survey = Self {
             options,
             namespace,
@@ -153,6 +166,12 @@ impl<'a> Survey<'a> {
             }
         }
         survey.run(&files, &members, renderables).await;
+        let (done, taken) = (survey.found.units.len(), &survey.found.taken);
+        let unused = trials
+            .into_iter()
+            .filter(|(one, _)| !taken.contains(&identity(Path::new(&*one.origin.file))));
+        survey.found.units.extend(unused.map(Unit::trial));
+        survey.render_and_follow(done).await;
         Found { plain: files, ..survey.found }
     }
 
@@ -166,7 +185,7 @@ impl<'a> Survey<'a> {
         // A chart may be released by anything before it, even by another chart.
         let round_of = |one: &Renderable| match one.recipe {
             Recipe::Kustomization { .. } => usize::from(is_claimed(&one.file, &one.sources)),
-            Recipe::Chart(_) if texts(&one.sources).any(|file| signs::may_describe(&file.text)) => {
+            Recipe::Chart(_) if describes(one) => {
                 2 + usize::from(claimed.contains(&identity(&one.file)))
             }
             Recipe::Chart(_) | Recipe::Component => 4,
@@ -187,12 +206,18 @@ impl<'a> Survey<'a> {
             let left = renderables.into_iter();
             let left = left.filter(|one| !self.found.taken.contains(&identity(&one.file)));
             self.found.units.extend(left.map(Unit::by_itself));
-            while done < self.found.units.len() {
-                let batch = done..self.found.units.len();
-                done = batch.end;
-                self.render(batch.start).await;
-                batch.for_each(|place| self.follow_from(place));
-            }
+            self.render_and_follow(done).await;
+            done = self.found.units.len();
+        }
+    }
+
+    /// Takes each unit from this place on, and those that they lead to.
+    async fn render_and_follow(&mut self, mut done: usize) {
+        while done < self.found.units.len() {
+            let batch = done..self.found.units.len();
+            done = batch.end;
+            self.render(batch.start).await;
+            batch.for_each(|place| self.follow_from(place));
         }
     }
 
@@ -207,8 +232,8 @@ impl<'a> Survey<'a> {
         let members = texts(members).filter(|file| signs::may_describe(&file.text));
         let members: Vec<_> = members.filter_map(|file| file.parse().ok()).flatten().collect();
         let all = || files.iter().flat_map(Plain::documents).chain(&members);
-        for (name, address) in all().filter_map(descriptions::git_repository) {
-            self.resolver.checkout.addresses.entry(name).or_default().push(address);
+        for (name, source) in all().filter_map(|it| Some((&it.name, git_repository(it)?))) {
+            self.resolver.checkout.sources.entry(name.to_string()).or_default().push(source);
         }
         let (mut claimed, mut entries) = (HashSet::new(), HashSet::new());
         for description in all().filter_map(|one| descriptions::read(one, maps)) {
@@ -248,7 +273,7 @@ impl<'a> Survey<'a> {
     /// Adds a unit for each description that leads somewhere new.
     fn follow(&mut self, leads: Vec<FoundDescription>, parent: Option<usize>) {
         let depth = std::iter::successors(parent, |&place| self.found.units[place].parent).count();
-        for (object, description) in leads {
+        for (object, mut description) in leads {
             let file = PathBuf::from(&*description.origin.file);
             let (mut parts, mut has_remote_part, mut is_missing) = (Vec::new(), false, false);
             for source in &description.sources {
@@ -268,9 +293,17 @@ impl<'a> Survey<'a> {
                 continue;
             }
             let resolved: Vec<_> = parts.iter().map(|part| &part.resolved).collect();
-            let Description { title, variables, ignored_counts, .. } = &description;
+            let Description { title, variables, applying, gaps, .. } = &mut description;
             let key =
-                self.hasher.hash_one((title, variables, ignored_counts, format!("{resolved:?}")));
+                self.hasher.hash_one((&title, variables, applying, &gaps, format!("{resolved:?}")));
+            gaps.splice(..0, resolved.iter().flat_map(|one| one.gaps.iter().cloned()));
+            // What is not followed in the unit above may change this description.
+            let above = parent.map(|parent| &self.found.units[parent].description);
+            if let Some(above) = above.filter(|_| gaps.is_empty()) {
+                gaps.extend(above.gaps.first().map(|gap| format!("{gap} (in {})", above.title)));
+            }
+            let mut seen = HashSet::new();
+            gaps.retain(|gap| seen.insert(gap.clone()));
             let next = self.found.units.len();
             if !self.known.contains_key(&key) && (depth >= MAX_DEPTH || next >= MAX_UNITS) {
                 self.report.findings.push(unchecked::too_far(&description, MAX_DEPTH, MAX_UNITS));
@@ -279,7 +312,14 @@ impl<'a> Survey<'a> {
             let place = *self.known.entry(key).or_insert(next);
             self.found.followed.extend(object.zip(Some(Some(place))));
             if place == next {
-                let unit = Unit { description, is_described: true, parent, has_remote_part, parts };
+                let unit = Unit {
+                    description,
+                    is_described: true,
+                    is_trial: false,
+                    parent,
+                    has_remote_part,
+                    parts,
+                };
                 self.found.units.push(unit);
             }
         }
@@ -305,9 +345,7 @@ impl<'a> Survey<'a> {
         stream::iter(parts).for_each_concurrent(at_once, render).await;
 
         for unit in self.found.units[first..].iter_mut().filter(|unit| unit.is_described) {
-            let variables = &unit.description.variables;
-            let variables =
-                (!variables.is_empty()).then(|| Arc::new(variables.clone().into_iter().collect()));
+            let variables = unit.description.variables.take().map(Arc::new);
             for Part { resolved, outcome } in &mut unit.parts {
                 if let (Input::Files(files), Ok(outputs)) = (&resolved.input, &mut *outcome) {
                     for path in files {
@@ -335,15 +373,11 @@ impl<'a> Survey<'a> {
 }
 
 /// Gives an object what its deploy tool adds after rendering.
-fn deploy(
-    document: &mut Document,
-    how: &Resolved,
-    variables: Option<&Arc<HashMap<String, String>>>,
-) {
+fn deploy(document: &mut Document, how: &Resolved, variables: Option<&Arc<Parameters>>) {
     if how.is_namespace_forced || document.namespace.is_empty() {
         document.namespace = how.namespace.as_str().into();
     }
     if !document.json.contains(r#""kustomize.toolkit.fluxcd.io/substitute":"disabled""#) {
-        document.parameters = variables.cloned().or(document.parameters.take());
+        document.parameters = document.parameters.take().or(variables.cloned());
     }
 }

@@ -6,7 +6,6 @@ use std::path::Path;
 use super::boundary::{Boundary, Outside, checkout_around};
 use super::layout::{Recipe, Renderable, first_document, identity, json_of, tidy};
 use super::manifests::descriptions::{Description, Source};
-use super::manifests::is_autoscaler;
 use super::render::{LACKS_DEPENDENCY, NeedsRemote, Rendered};
 use super::sandbox::Stopped;
 use super::signs;
@@ -47,6 +46,19 @@ pub fn too_far(description: &Description, depth: usize, units: usize) -> Finding
     finding(Warning, &description.title, &description.origin, &message, fix)
 }
 
+/// For a unit that was rendered as far as it is followed.
+pub fn gaps(unit: &Description) -> Finding {
+    let message = format!("it is rendered without {}", unit.gaps.join(" and "));
+    finding(Info, &unit.title, &unit.origin, &message, BY_ITS_OWN_TOOL)
+}
+
+/// For an `ApplicationSet` or an app-of-apps chart.
+pub fn generator(title: &str, at: &Origin) -> Finding {
+    let message =
+        "not all the Applications that it makes are known, and one may have an autoscaler";
+    finding(Info, title, at, message, BY_ITS_OWN_TOOL)
+}
+
 /// Reports each link that was not followed, unless it has already stopped a unit.
 pub fn note_links(boundary: &Boundary, report: &mut Report) {
     let said: HashSet<_> = report.findings.iter().map(|one| one.message.clone()).collect();
@@ -64,6 +76,9 @@ pub fn note_links(boundary: &Boundary, report: &mut Report) {
 pub struct Subject<'a> {
     pub unit: &'a Description,
     pub is_described: bool,
+    pub is_trial: bool,
+    /// Whether any unit rendered this folder and, if so, whether any had an autoscaler of it.
+    pub best_render: Option<bool>,
     pub renderable: &'a Renderable,
     pub boundary: &'a Boundary,
     /// `-f` and the paths that the user gave.
@@ -106,7 +121,7 @@ impl Subject<'_> {
     }
 
     /// A dependency may be what makes one, so the values and the templates' names count too.
-    fn may_have_autoscaler(&self) -> bool {
+    pub fn may_have_autoscaler(&self) -> bool {
         let Renderable { file, sources, recipe } = self.renderable;
         let Recipe::Chart(release) = recipe else {
             // A chart that kustomize is to render has its values in the kustomization.
@@ -121,36 +136,35 @@ impl Subject<'_> {
             || self.has_autoscaler()
     }
 
-    pub fn note_rendered(&self, rendered: &Rendered, gaps: &[String], report: &mut Report) {
+    pub fn note_rendered(&self, rendered: &Rendered, report: &mut Report) {
         let is_chart = matches!(self.renderable.recipe, Recipe::Chart(_));
         *(if is_chart { &mut report.tally.charts } else { &mut report.tally.kustomizations }) += 1;
-        let is_on = rendered.documents.iter().any(is_autoscaler);
-        let problem = if !gaps.is_empty() && (is_on || self.has_autoscaler()) {
-            let message = format!("it is rendered without {}", gaps.join(" and "));
-            Some(self.finding(Info, &message, BY_ITS_OWN_TOOL))
-        } else if let Some(guess) = rendered.guess.as_ref().filter(|guess| guess.is_needed) {
+        let is_off = is_chart && self.best_render == Some(false);
+        let problem = if let Some(guess) = rendered.guess.as_ref().filter(|guess| guess.is_needed) {
             let message = format!("its autoscaler has its target under {}", guess.words);
             let fix = "# if it is released under another name, correct spec.scaleTargetRef";
             Some(self.finding(Info, &format!("{message}, and not under the chart's own"), fix))
-        } else if is_chart && !self.is_described && !is_on && self.has_autoscaler() {
+        } else if is_off && !self.is_described && !self.is_trial && self.has_autoscaler() {
             report.tally.switched_off += 1;
             let message = "its autoscaler is switched off by the default values";
             Some(self.finding(Info, message, &self.by_hand(" -f YOUR-VALUES.yaml")))
         } else {
             None
         };
-        report.tally.partly_rendered += usize::from(!gaps.is_empty());
         report.findings.extend(problem);
     }
 
-    pub fn note_failure(&self, error: &anyhow::Error, gaps: &[String], report: &mut Report) {
-        let tally = &mut report.tally;
+    pub fn note_failure(&self, error: &anyhow::Error, report: &mut Report) {
+        let (tally, gaps) = (&mut report.tally, &self.unit.gaps);
         match self.renderable.recipe {
             Recipe::Chart(_) => tally.unrendered_charts += 1,
             _ => tally.unrendered_kustomizations += 1,
         }
         let (message, is_at_stake) = (api::describe(error), self.may_have_autoscaler());
-        let problem = if error.is::<NeedsRemote>() {
+        let problem = if self.is_trial && self.best_render.is_none() {
+            // The chart's own failure has been told.
+            return;
+        } else if error.is::<NeedsRemote>() {
             // What is remote may have an autoscaler, but nothing here says so.
             let fix = format!("{} --allow-remote # only if you trust the repository", self.again());
             self.finding(if is_at_stake { Warning } else { Info }, &message, &fix)
@@ -167,7 +181,10 @@ impl Subject<'_> {
             self.finding(Info, &message, &self.again())
         } else if !gaps.is_empty() {
             let message = format!("it was tried without {}, and {message}", gaps.join(" and "));
-            self.finding(Warning, &message, BY_ITS_OWN_TOOL)
+            self.finding(Info, &message, BY_ITS_OWN_TOOL)
+        } else if !self.is_described && self.best_render.is_some() {
+            // It needs other values than these, and was checked with those.
+            self.finding(Info, &message, &self.cure(&message))
         } else {
             self.finding(Warning, &message, &self.cure(&message))
         };

@@ -8,9 +8,11 @@ use serde_json::Value;
 
 use super::custom_kinds::CustomKinds;
 use super::definitions::{Definition, Definitions, filled};
+use super::descriptions::Tool;
 use super::variables::{self, is_variable};
-use super::{DeployUnit, UnreadInputs, autoscaler, is_autoscaler, is_workload};
-use crate::cli::checks::{Inventory, ScaledWorkload, TargetLookup};
+use super::{DeployUnit, UnitKind, UnreadInputs, autoscaler, is_autoscaler, is_workload};
+use crate::cli::checks::Severity::Warning;
+use crate::cli::checks::{Code, Finding, Inventory, MAX_FINDINGS, ScaledWorkload, TargetLookup};
 use crate::cli::commands::doctor::report::{Report, Tally};
 use crate::cli::objects::hpa::Hpa;
 use crate::cli::objects::workload::Workload;
@@ -55,15 +57,32 @@ fn unknown_kind(workload: &Document, hpa: &Hpa) -> anyhow::Error {
     )
 }
 
+fn reset(hpa: &Hpa, workload: &Workload, setting: &str, tool: Option<Tool>) -> Finding {
+    let unless =
+        if tool == Some(Tool::FluxHelm) { ", unless Helm applies server-side" } else { "" };
+    let message = format!(
+        "{setting} has {} replaced and not patched{unless}. That asks to undo what {} chose, even \
+         with no count in the manifest",
+        workload.title(),
+        hpa.title()
+    );
+    let fix = format!("# remove {setting}");
+    Finding::on(hpa, Code::ReplaceResetsCount, Warning, message, fix)
+        .at(workload.origin.as_ref(), "")
+}
+
 impl<'a> UnitReader<'a> {
     /// Each autoscaler, with the definitions of its target or, if there is none, why.
     fn autoscalers(&self, report: &mut Report) -> Vec<(Hpa, TargetLookup, Vec<Definition<'a>>)> {
-        let mut read = Vec::new();
+        let (mut read, mut names) = (Vec::new(), Vec::new());
+        let may_be_patch = self.unit.kind == UnitKind::PlainFiles;
         for document in self.unit.documents.iter().filter(|one| is_autoscaler(one)) {
-            let hpa = autoscaler::read(document, report).with_context(|| document.to_string());
+            let hpa = autoscaler::read(document, may_be_patch, report)
+                .with_context(|| document.to_string());
             let Some(hpa) = hpa.map_err(|error| report.errors.push(error)).ok().flatten() else {
                 continue;
             };
+            names.push((document, hpa.clone()));
             let from = Definition { unit: self.place, document };
             let (mut lookup, targets) = self.look_up(from, &hpa);
             if targets.is_empty()
@@ -82,6 +101,9 @@ impl<'a> UnitReader<'a> {
             }
             read.push((hpa, lookup, targets));
         }
+        let others = self.unit.documents.iter().filter(|one| !is_autoscaler(one));
+        report.findings.extend(others.filter_map(autoscaler::mistyped).take(MAX_FINDINGS));
+        report.findings.extend(autoscaler::clashing_names(&names));
         read
     }
 
@@ -132,7 +154,11 @@ impl<'a> UnitReader<'a> {
         for (target, namespace, hpas) in paired {
             let read = self.read_workload(target, &namespace, &mut lenders, &mut report.tally);
             let lookup = match read {
-                Ok(workload) => {
+                Ok((workload, replacing)) => {
+                    let tool = self.definitions.unit(target.unit).applying.tool;
+                    report
+                        .findings
+                        .extend(replacing.map(|by| reset(&hpas[0], &workload, &by, tool)));
                     workload.template.iter().for_each(|pod| inventory.pods.add(Arc::clone(pod)));
                     TargetLookup::Found(workload.into())
                 }
@@ -156,7 +182,7 @@ impl<'a> UnitReader<'a> {
             let other =
                 self.read_workload(other, &namespace, &mut lenders, &mut Tally::default()).ok();
             if let Some(pod) =
-                other.filter(|one| one.replicas != Some(0)).and_then(|one| one.template)
+                other.filter(|(one, _)| one.replicas != Some(0)).and_then(|(one, _)| one.template)
             {
                 inventory.pods.add(pod);
             }
@@ -205,13 +231,14 @@ impl<'a> UnitReader<'a> {
         self.definitions.release_in(self.place).or(unit).or_else(variable).or_else(unread)
     }
 
+    /// Also returns the setting that has each deploy replace it, and so reset its count.
     fn read_workload(
         &self,
         definition: Definition<'a>,
         namespace: &str,
         lenders: &mut Lenders,
         tally: &mut Tally,
-    ) -> Result<Workload> {
+    ) -> Result<(Workload, Option<String>)> {
         let document = definition.document;
         let mut object = document.object()?;
         if let Some(lender) = self.borrow_template(definition, &mut object) {
@@ -230,16 +257,15 @@ impl<'a> UnitReader<'a> {
         let hook = object["metadata"]["annotations"]["helm.sh/hook"].as_str();
         workload.template.take_if(|_| hook.is_some_and(|hook| hook.contains("test")));
 
-        let mut ignored = self.definitions.unit(definition.unit).ignored_counts.iter();
-        let is_applied = !ignored.any(|(kind, only)| {
-            (kind == "*" || document.kind == kind) && (only.is_empty() || name == only)
-        });
-        Ok(Workload {
+        let applying = &self.definitions.unit(definition.unit).applying;
+        let is_applied = !applying.keeps_count(&workload, &object);
+        let workload = Workload {
             origin: Some(document.origin.clone()),
             replicas: workload.replicas.filter(|_| is_applied),
             replicas_variable: count.filter(|_| is_applied),
             ..workload
-        })
+        };
+        Ok((workload, applying.replacing(&object).filter(|_| is_applied)))
     }
 
     /// Gives a Rollout the pods of its `workloadRef`, as its controller does. Returns that one.

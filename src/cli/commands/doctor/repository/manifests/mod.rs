@@ -7,6 +7,8 @@ pub mod descriptions;
 mod inventory;
 pub mod release_names;
 pub mod repeats;
+mod scaled_object;
+pub mod twice;
 pub mod units;
 pub mod variables;
 
@@ -17,6 +19,7 @@ use jiff::Timestamp;
 
 use self::custom_kinds::CustomKinds;
 use self::definitions::Definitions;
+use self::descriptions::Applying;
 use self::inventory::UnitReader;
 use crate::cli::checks::{self, DefaultedRequests, MAX_FINDINGS};
 use crate::cli::commands::doctor::report::Report;
@@ -46,8 +49,7 @@ pub struct DeployUnit {
     pub parent: Option<usize>,
     /// A part of it that could not be rendered.
     pub absent_part: Option<String>,
-    /// Kinds and names whose count is never applied. An empty name stands for all.
-    pub ignored_counts: Vec<(String, String)>,
+    pub applying: Applying,
 }
 
 /// Where a unit's autoscalers may have their targets.

@@ -1,15 +1,17 @@
 //! Values that another tool fills in later: Flux's `${MIN:=2}`, an OpenShift Template's `${{MIN}}`.
 
-use std::collections::HashMap;
-
 use serde_json::Value;
 
 use crate::cli::objects::Quantity;
 use crate::model::annotations::PREFIX;
-use crate::model::document::pointer_step;
+use crate::model::document::{Parameters, pointer_step};
 
 /// The fields that the checks read as whole numbers.
-const COUNTS: [&str; 11] = [
+const COUNTS: [&str; 15] = [
+    "pollingInterval",
+    "cooldownPeriod",
+    "initialCooldownPeriod",
+    "failureThreshold",
     "idleReplicaCount",
     "replicas",
     "minReplicas",
@@ -35,7 +37,7 @@ pub fn is_variable(text: &str) -> bool {
 }
 
 /// The text with each variable that has a default or a parameter replaced.
-pub fn substitute(text: &str, parameters: Option<&HashMap<String, String>>) -> String {
+pub fn substitute(text: &str, parameters: Option<&Parameters>) -> String {
     let (mut filled, mut rest) = (String::new(), text);
     while let Some((before, after)) = rest.split_once("${").filter(|_| text.len() <= MAX_BYTES) {
         let (inner, close) = after.strip_prefix('{').map_or((after, "}"), |inner| (inner, "}}"));
@@ -43,11 +45,17 @@ pub fn substitute(text: &str, parameters: Option<&HashMap<String, String>>) -> S
             break;
         };
         let name_end = expression.find([':', '=', '-']).unwrap_or(expression.len());
-        let (name, default) = expression.split_at(name_end);
-        let default = default.trim_start_matches(':').strip_prefix(['=', '-']);
-        let parameter = parameters.and_then(|all| all.get(name)).filter(|value| !value.is_empty());
+        let (name, operator) = expression.split_at(name_end);
+        let default = operator.trim_start_matches(':').strip_prefix(['=', '-']);
+        let default = default.map(|text| text.trim_matches('"'));
+        let value = match parameters.and_then(|all| all.values.get(name)) {
+            // It is escaped, or takes a part of its value.
+            _ if before.ends_with('$') || (default.is_none() && !operator.is_empty()) => None,
+            Some(value) => default.filter(|_| value.is_empty()).or(Some(value)),
+            None => default.filter(|_| parameters.is_none_or(|all| all.doubt.is_none())),
+        };
         filled.push_str(before);
-        match parameter.map(String::as_str).or(default.map(|text| text.trim_matches('"'))) {
+        match value {
             Some(value) if filled.len() + value.len() <= 2 * MAX_BYTES => filled.push_str(value),
             _ => filled.push_str(&rest[before.len()..rest.len() - after.len()]),
         }
@@ -58,25 +66,19 @@ pub fn substitute(text: &str, parameters: Option<&HashMap<String, String>>) -> S
 
 /// Fills in what is known, and puts a harmless stand-in for each figure that is not. Returns the
 /// pointers and the text of those.
-pub fn resolve(
-    object: &mut Value,
-    parameters: Option<&HashMap<String, String>>,
-) -> Vec<(String, String)> {
+pub fn resolve(object: &mut Value, parameters: Option<&Parameters>) -> Vec<(String, String)> {
     let mut resolver = Resolver { parameters, path: Vec::new(), unknown: Vec::new() };
     resolver.visit(object);
     resolver.unknown
 }
 
 /// Fills in a workload's count, whatever its field is called. Returns a variable that is unknown.
-pub fn resolve_count(
-    count: Option<&mut Value>,
-    parameters: Option<&HashMap<String, String>>,
-) -> Option<String> {
+pub fn resolve_count(count: Option<&mut Value>, parameters: Option<&Parameters>) -> Option<String> {
     let count = count?;
     let text = substitute(count.as_str().filter(|text| is_variable(text))?, parameters);
     let number = text.trim().parse::<i32>().ok();
-    *count = number.unwrap_or(1).into();
-    number.is_none().then_some(text)
+    *count = if text.is_empty() { Value::Null } else { number.unwrap_or(1).into() };
+    (number.is_none() && !text.is_empty()).then_some(text)
 }
 
 /// A metric of which no check has anything to say.
@@ -87,7 +89,7 @@ pub fn unknown_metric() -> Value {
 }
 
 struct Resolver<'a> {
-    parameters: Option<&'a HashMap<String, String>>,
+    parameters: Option<&'a Parameters>,
     path: Vec<String>,
     unknown: Vec<(String, String)>,
 }
@@ -127,12 +129,17 @@ impl Resolver<'_> {
         let (key, parent) = (step(0), step(1));
         let is_of_hpa =
             self.path.get(1).is_some_and(|part| part == "metrics" || part == "behavior");
-        let is_text = matches!(parent, "labels" | "matchLabels" | "annotations" | "selector");
+        let is_text = matches!(parent, "labels" | "matchLabels" | "annotations" | "selector")
+            || (parent == "metadata" && step(3) == "triggers" && key != "value");
         let stand_in = if is_text {
             if !(key.starts_with(PREFIX) && is_variable(&text)) {
                 return text.into();
             }
             Value::Null
+        } else if text.is_empty() {
+            return Value::Null;
+        } else if matches!(key, "useCachedMetrics" | "restoreToOriginalReplicaCount") {
+            return (text == "true").into();
         } else if COUNTS.contains(&key) || (key == "value" && step(2) == "policies") {
             if let Ok(number) = text.trim().parse::<i32>() {
                 return number.into();
@@ -172,13 +179,16 @@ mod tests {
 
     #[test]
     fn a_variable_takes_its_parameter_or_its_default_or_stays() {
-        let parameters = HashMap::from([("APP".to_owned(), "web".to_owned())]);
+        let values = [("APP".into(), "web".into()), ("NONE".into(), String::new())].into();
+        let parameters = Parameters { values, doubt: None };
         for (text, expected) in [
             ("${MIN:=2}", "2"),
             ("${MIN:-2}", "2"),
             ("${MIN=\"2\"}", "2"),
             ("${{APP}}", "web"),
             ("${APP:=api}-${ZONE}-${APP}", "web-${ZONE}-web"),
+            ("${NONE}${NONE:=2}", "2"),
+            ("$${APP} ${APP:0:1}", "$${APP} ${APP:0:1}"),
             ("${APP", "${APP"),
             ("$(APP)", "$(APP)"),
         ] {

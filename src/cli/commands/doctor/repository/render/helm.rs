@@ -31,7 +31,13 @@ pub const LACKS_DEPENDENCY: &str = "missing in charts/ directory";
 
 /// Helm loads every file in a chart's folder, through any link, and a template can print it. So
 /// each link must stay in the repository, and a chart that holds git's folder is copied without.
-fn confine(chart: &Path, boundary: &Boundary, copy: &Path) -> Result<PathBuf> {
+/// So is one that must be rendered `without` a file of its own.
+fn confine(
+    chart: &Path,
+    boundary: &Boundary,
+    copy: &Path,
+    without: Option<&Path>,
+) -> Result<PathBuf> {
     let (mut files, mut holds_git) = (Vec::new(), false);
     let mut entries = WalkDir::new(chart).follow_links(true).sort_by_file_name().into_iter();
     while let Some(entry) = entries.next() {
@@ -48,11 +54,11 @@ fn confine(chart: &Path, boundary: &Boundary, copy: &Path) -> Result<PathBuf> {
         }
         files.extend((!is_git && entry.file_type().is_file()).then(|| entry.into_path()));
     }
-    if !holds_git {
+    if !holds_git && without.is_none() {
         // An absolute path is never taken for a flag, an address, or a chart in a repository.
         return Ok(std::path::absolute(chart)?);
     }
-    for file in files {
+    for file in files.into_iter().filter(|file| Some(&**file) != without) {
         let place = copy.join(file.strip_prefix(chart)?);
         fs::create_dir_all(place.parent().unwrap_or(copy))?;
         fs::copy(file, place)?;
@@ -69,7 +75,8 @@ pub async fn render(
     let given = Some(&*release.namespace).filter(|own| !own.is_empty()).or(namespace);
     let namespace = given.unwrap_or("default");
     let copy = sandbox.scratch()?;
-    let folder = confine(unit.folder(), &sandbox.boundary, copy.path())?;
+    let defaults = release.drops_defaults.then(|| unit.folder().join("values.yaml"));
+    let folder = confine(unit.folder(), &sandbox.boundary, copy.path(), defaults.as_deref())?;
     let render = async |name: &str, namespace: &str| {
         let output = template(sandbox, &folder, release, name, namespace).await;
         if output.as_ref().is_err_and(|error| error.to_string().contains(LACKS_DEPENDENCY)) {

@@ -2,23 +2,29 @@
 
 use serde_json::Value;
 
-use super::{Description, PathBase, Source, Values, list, spelled, text};
+use super::applying::Applying;
+use super::fields;
+use super::{Description, PathBase, Source, Values, first_of, list, spelled, text};
 use crate::model::document::Origin;
 
 /// Stands for a template's expression. The checks take it for a variable.
 const EXPRESSION: &str = "$(template)";
-/// A release's fields that change its manifests, and that only helmfile can work out.
-const UNREAD_FIELDS: [&str; 9] = [
-    "inherit",
-    "secrets",
-    "valuesTemplate",
-    "setTemplate",
-    "jsonPatches",
-    "strategicMergePatches",
-    "transformers",
-    "dependencies",
-    "postRenderer",
-];
+/// Starts a value that helmfile fetches, such as `ref+vault://`.
+pub const REFERENCE: &str = "ref+";
+
+const HELMFILE: &str = "
+    .: namespace | releases helmDefaults templates environments values repositories helmfiles
+        commonLabels kubeContext helmBinary kustomizeBinary lockFilePath missingFileHandler
+        missingFileHandlerConfig;";
+/// Also for `helmDefaults`.
+const RELEASE: &str = "
+    .: name namespace chart installed force missingFileHandler | values version labels description
+        needs kubeContext createNamespace wait waitForJobs waitRetries timeout atomic historyMax
+        rollbackOnFailure cleanupOnFail recreatePods verify keyring devel skipDeps skipRefresh
+        skipCRDs skipSchemaValidation disableValidation disableValidationOnInstall cascade diffArgs
+        disableOpenAPIValidation forceConflicts takeOwnership deleteWait deleteTimeout suppressDiff
+        suppressOutputLineRegex syncReleaseLabels;
+    set setString: name value |;";
 
 /// It may have any name, since one helmfile can include others.
 pub fn is_helmfile(text: &str) -> bool {
@@ -29,12 +35,13 @@ pub fn is_helmfile(text: &str) -> bool {
 /// A Go template made readable as YAML, line for line.
 pub struct Plain {
     pub text: String,
-    /// The numbers of the lines that were nothing but template, such as `{{ if .on }}`.
-    pub directives: Vec<u64>,
+    /// The first line that was nothing but template, such as `{{ if .on }}`. It may add to any
+    /// release, or take it away.
+    pub directive: Option<u64>,
 }
 
 pub fn without_templates(template: &str) -> Plain {
-    let mut plain = Plain { text: String::new(), directives: Vec::new() };
+    let mut plain = Plain { text: String::new(), directive: None };
     for (line, number) in template.lines().zip(1..) {
         let (mut kept, mut rest) = (String::new(), line);
         while let Some((before, after)) = rest.split_once("{{") {
@@ -45,7 +52,8 @@ pub fn without_templates(template: &str) -> Plain {
         }
         kept.push_str(rest);
         if kept.contains(EXPRESSION) && kept.replace(EXPRESSION, "").trim().is_empty() {
-            plain.directives.push(number);
+            plain.directive =
+                plain.directive.or((!line.trim_end().ends_with("*/}}")).then_some(number));
         } else {
             plain.text.push_str(&kept);
         }
@@ -54,52 +62,70 @@ pub fn without_templates(template: &str) -> Plain {
     plain
 }
 
-/// `start` is where the document starts.
-pub fn releases(document: &Value, start: &Origin) -> Vec<Description> {
-    let all = list(&document["releases"]).enumerate();
-    let installed = all.filter(|(_, one)| one.is_object() && one["installed"] != false);
-    installed.map(|(index, one)| release(one, start.at(&format!("/releases/{index}")))).collect()
+/// Takes each document, with where it starts. The settings of each hold for all.
+pub fn releases(documents: &[(Origin, Value)], directive: Option<u64>) -> Vec<Description> {
+    let last = |pointer| documents.iter().rev().find_map(|(_, one)| one.pointer(pointer));
+    let namespace = last("/namespace").map_or("", text);
+    let is_forced = last("/helmDefaults/force").is_some_and(|force| force == true);
+    let parts =
+        documents.iter().flat_map(|(_, it)| [(it, HELMFILE), (&it["helmDefaults"], RELEASE)]);
+    let gaps = parts.flat_map(|(part, known)| fields::gaps(part, known)).take(4);
+    let gaps: Vec<_> =
+        gaps.chain(directive.map(|it| format!("the template on line {it}"))).collect();
+
+    let mut releases = Vec::new();
+    for (start, document) in documents {
+        let all = list(&document["releases"]).enumerate();
+        for (index, from) in all.filter(|(_, one)| one.is_object() && one["installed"] != false) {
+            let source = source(from, namespace);
+            let slash = if source.namespace.is_empty() { "" } else { "/" };
+            let replaces = match from["force"].as_bool() {
+                Some(own) => own.then(|| "force".to_owned()),
+                None => is_forced.then(|| "helmDefaults.force".to_owned()),
+            };
+            releases.push(Description {
+                title: format!("release {}{slash}{}", source.namespace, source.release.name),
+                origin: start.at(&format!("/releases/{index}")),
+                applying: Applying { tool: Some(source.tool), replaces, ..Applying::default() },
+                sources: vec![source],
+                variables: None,
+                gaps: gaps.clone(),
+            });
+        }
+    }
+    releases
 }
 
-fn release(from: &Value, origin: Origin) -> Description {
-    let (name, namespace, chart) =
-        (text(&from["name"]), text(&from["namespace"]), text(&from["chart"]));
-    let namespace = if namespace.contains(EXPRESSION) { "" } else { namespace };
+/// The helmfile's `namespace` overrides the release's.
+fn source(from: &Value, namespace: &str) -> Source {
+    let (namespace, chart) =
+        (first_of([namespace, text(&from["namespace"])]), text(&from["chart"]));
     let mut source = Source {
         home: if chart.is_empty() { PathBase::Remote } else { PathBase::Beside },
         path: chart.to_owned(),
-        namespace: namespace.to_owned(),
+        namespace: if namespace.contains(EXPRESSION) { String::new() } else { namespace },
+        gaps: fields::gaps(from, RELEASE),
         ..Source::default()
     };
-    name.clone_into(&mut source.release.name);
-    let mut is_templated = false;
+    text(&from["name"]).clone_into(&mut source.release.name);
+    let is_optional = from["missingFileHandler"].as_str().is_some_and(|one| one != "Error");
+    source.gaps.extend(from["values"].is_string().then(|| "its field values".to_owned()));
     for values in list(&from["values"]) {
-        match values.as_str() {
-            Some(path) if path.contains(EXPRESSION) => is_templated = true,
-            Some(path) => {
-                let is_optional = from["missingFileHandler"].as_str().is_some_and(|h| h != "Error");
-                let path = path.to_owned();
-                source.release.values.push(Values::File {
-                    home: PathBase::Beside,
-                    path,
-                    is_optional,
-                });
-            }
+        match values.as_str().map(String::from) {
+            Some(path) => source.release.values.push(Values::File {
+                home: PathBase::Beside,
+                path,
+                is_optional,
+            }),
             None => source.add_values(values),
         }
     }
     for (field, flag) in [("set", "--set"), ("setString", "--set-string")] {
-        for setting in list(&from[field]) {
-            match setting.get("value").map(spelled).filter(|value| !value.contains(EXPRESSION)) {
-                Some(value) => source.add_setting(flag, text(&setting["name"]), &value),
-                None => is_templated = true,
-            }
+        for setting in list(&from[field]).filter(|one| !fields::is_unset(&one["value"])) {
+            source.add_setting(flag, text(&setting["name"]), &spelled(&setting["value"]));
         }
     }
-    source.gaps.extend(is_templated.then(|| "the values that a template gives".to_owned()));
-    let unread = UNREAD_FIELDS.iter().filter(|field| !from[field].is_null());
-    source.gaps.extend(unread.map(|field| format!("its field {field}")));
-    let slash = if namespace.is_empty() { "" } else { "/" };
-    let title = format!("release {namespace}{slash}{name}");
-    Description { title, origin, sources: vec![source], ..Description::default() }
+    source.doubt_values(EXPRESSION);
+    source.doubt_values(REFERENCE);
+    source
 }

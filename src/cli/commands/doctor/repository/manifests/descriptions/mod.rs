@@ -1,18 +1,21 @@
 //! Deploy descriptions: what tells Flux, Argo CD or helmfile to deploy a folder, and how.
 
+mod applying;
 mod argo;
+mod fields;
 mod flux;
 pub mod helmfile;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 
 use serde_json::{Map, Value, json};
 
+pub use self::applying::Applying;
 pub use self::flux::git_repository;
 use super::definitions::filled;
-use super::variables::{is_variable, substitute};
+use super::variables::substitute;
 use crate::model::Name;
-use crate::model::document::{Document, Origin, tree};
+use crate::model::document::{Document, Origin, Parameters, tree};
 
 #[derive(Debug, Default)]
 pub struct Description {
@@ -21,15 +24,18 @@ pub struct Description {
     pub origin: Origin,
     pub sources: Vec<Source>,
     /// What Flux substitutes in the result.
-    pub variables: BTreeMap<String, String>,
-    /// Kinds and names whose count is never applied. An empty name stands for all.
-    pub ignored_counts: Vec<(String, String)>,
+    pub variables: Option<Parameters>,
+    pub applying: Applying,
+    /// What may bear on the result and is not followed, such as `Secret web-values`.
+    pub gaps: Vec<String>,
 }
 
-/// One folder to deploy. What is in it decides which of these settings apply.
+/// One folder to deploy. Its form decides which of these settings apply.
 #[derive(Debug, Default)]
 pub struct Source {
     pub tool: Tool,
+    /// If absent, what is in the folder decides.
+    pub form: Option<Form>,
     pub home: PathBase,
     pub path: String,
     /// The namespace of the objects that name none.
@@ -37,13 +43,20 @@ pub struct Source {
     pub release: Release,
     /// Fields for the folder's kustomization. A list or a map is added to the one that it has.
     pub edits: Map<String, Value>,
-    pub skips_absent_components: bool,
     pub listing: Listing,
-    /// What bears on the result and cannot be read here, such as `Secret web-values`.
+    /// The names of files in the folder that would change these settings.
+    pub overrides: Vec<String>,
     pub gaps: Vec<String>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Form {
+    Chart,
+    Overlay,
+    Files,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Tool {
     FluxKustomize,
     FluxHelm,
@@ -55,7 +68,7 @@ pub enum Tool {
 /// What a path starts from.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub enum PathBase {
-    /// A chart repository, or a plugin's doing.
+    /// A chart repository.
     #[default]
     Remote,
     /// The root of the git repository at this address.
@@ -123,7 +136,8 @@ impl<'a> ConfigMaps<'a> {
             map.namespace.is_empty() || namespace.is_empty() || map.namespace == namespace
         });
         let map = fitting.next().filter(|_| reference["kind"] == "ConfigMap")?;
-        let object = map.object().ok().filter(|_| fitting.next().is_none())?;
+        let object =
+            map.object().ok().filter(|it| fitting.next().is_none() && it["sops"].is_null())?;
         let mut data = object["data"].as_object()?.clone();
         for value in data.values_mut() {
             let lines = text(value).lines().map(|line| substitute(line, map.parameters.as_deref()));
@@ -148,11 +162,14 @@ pub fn read(document: &Document, config_maps: &ConfigMaps) -> Option<Description
     let (namespace, name) =
         (filled(&document.namespace, document), filled(&document.name, document));
     let slash = if namespace.is_empty() { "" } else { "/" };
-    Some(Description {
-        title: format!("{kind} {namespace}{slash}{name}"),
-        origin: document.origin.clone(),
-        ..reader(&Subject { namespace: &namespace, name: &name, spec: &spec, config_maps })?
-    })
+    let mut read =
+        reader(&Subject { namespace: &namespace, name: &name, spec: &spec, config_maps })?;
+    // Argo CD itself fills in no variable there.
+    if kind != "Application" || document.parameters.is_some() {
+        read.sources.iter_mut().for_each(|source| source.doubt_values("${"));
+    }
+    let title = format!("{kind} {namespace}{slash}{name}");
+    Some(Description { title, origin: document.origin.clone(), ..read })
 }
 
 /// The object that a description is read from.
@@ -164,13 +181,13 @@ struct Subject<'a> {
 }
 
 /// Flux substitutes in YAML text, so `${COUNT}` becomes a number.
-fn fill(value: &mut Value, variables: Option<&HashMap<String, String>>) {
+fn fill(value: &mut Value, variables: Option<&Parameters>) {
     match value {
         Value::String(text) if variables.is_some() && text.contains("${") => {
             let lines = text.split('\n').map(|line| substitute(line, variables));
             let text = lines.collect::<Vec<_>>().join("\n");
             let typed = text.parse::<Value>().ok().filter(|one| one.is_i64() || one.is_boolean());
-            *value = typed.unwrap_or(text.into());
+            *value = if text.is_empty() { Value::Null } else { typed.unwrap_or(text.into()) };
         }
         Value::Array(items) => items.iter_mut().for_each(|item| fill(item, variables)),
         Value::Object(fields) => fields.values_mut().for_each(|field| fill(field, variables)),
@@ -195,41 +212,51 @@ fn first_of<'a>(choices: impl IntoIterator<Item = &'a str>) -> String {
     choices.into_iter().find(|choice| !choice.is_empty()).unwrap_or_default().to_owned()
 }
 
+/// Whether a workload's count may be at or within this JSON pointer.
+fn may_hold_count(pointer: &str) -> bool {
+    ["", "/spec"].contains(&pointer) || pointer.to_ascii_lowercase().ends_with("replicas")
+}
+
 /// Inline patches, in kustomize's form.
 fn patches(holder: &Value) -> Vec<Value> {
-    let targeted = list(&holder["patches"]).chain(list(&holder["patchesJson6902"]));
-    let targeted =
-        targeted.map(|one| json!({"patch": spelled(&one["patch"]), "target": one["target"]}));
-    let merged = list(&holder["patchesStrategicMerge"]).map(|one| json!({"patch": spelled(one)}));
-    targeted.chain(merged).collect()
+    let inline = list(&holder["patches"]).filter(|one| !one["patch"].is_null());
+    inline.map(|one| json!({"patch": spelled(&one["patch"]), "target": one["target"]})).collect()
 }
 
 /// Those of the fields that say something.
 fn edits<const N: usize>(fields: [(&str, &Value); N]) -> Map<String, Value> {
-    let is_empty = |value: &Value| [json!(null), json!(""), json!([]), json!({})].contains(value);
-    let set = fields.into_iter().filter(|(_, value)| !is_empty(value));
+    let set = fields.into_iter().filter(|(_, it)| !fields::is_unset(it) && **it != json!({}));
     set.map(|(field, value)| (field.to_owned(), value.clone())).collect()
 }
 
 impl Source {
+    /// Takes a map, or YAML text.
     fn add_values(&mut self, values: &Value) {
-        if values.is_object() {
-            self.gaps.extend(unknown_switch(values).map(|name| format!("the value of {name}")));
-            self.release.values.push(Values::Text(values.to_string()));
-        }
+        self.release.values.extend((!values.is_null()).then(|| Values::Text(spelled(values))));
     }
 
     fn add_setting(&mut self, flag: &str, name: &str, value: &str) {
         // Helm splits at commas, but for those of a list.
-        let value = if value.starts_with('{') { value.into() } else { value.replace(',', "\\,") };
+        let is_list = value.starts_with('{') && value.ends_with('}');
+        let value =
+            if is_list { value.into() } else { value.replace("\\,", ",").replace(',', "\\,") };
         self.release.settings.push(format!("{flag}={name}={value}"));
+    }
+
+    /// A variable that is left in the values would count as true, whatever it will be.
+    fn doubt_values(&mut self, mark: &str) {
+        let inline = self.release.values.iter().filter_map(|one| match one {
+            Values::Text(text) => Some(text),
+            Values::File { .. } => None,
+        });
+        let gap = inline.chain(&self.release.settings).find_map(|text| variable_in(text, mark));
+        self.gaps.extend(gap);
     }
 }
 
-/// A variable that is left in a figure shows in the manifests. In a switch it would count as true.
-fn unknown_switch(values: &Value) -> Option<&str> {
-    values.as_object()?.iter().find_map(|(key, value)| match value.as_str() {
-        Some(text) => (key == "enabled" && is_variable(text)).then_some(text),
-        None => unknown_switch(value),
-    })
+/// Names the first variable in a text of values that starts with this mark, and is not escaped.
+pub fn variable_in(values: &str, mark: &str) -> Option<String> {
+    let (start, _) = values.match_indices(mark).find(|(at, _)| !values[..*at].ends_with('$'))?;
+    let variable = values[start..].split(['"', '\'', '\n', ' ']).next()?;
+    Some(format!("the value of {}", crate::text::clip(variable, 100)))
 }
