@@ -85,7 +85,10 @@ fn an_invented_field_in_any_description_is_named() -> Result<()> {
 fn a_real_field_that_is_not_followed_is_named_and_so_is_a_template_or_a_reference() -> Result<()> {
     let optional = "ignoreMissingValueFiles: true, valueFiles:";
     let respecting = "syncPolicy: {syncOptions: [RespectIgnoreDifferences=true]}";
-    let by_query = "ignoreDifferences: [{group: apps, kind: '*', jqPathExpressions: ['.spec[]']}]";
+    let by_query = |query| {
+        let rule = format!("{{group: apps, kind: '*', jqPathExpressions: ['{query}']}}");
+        application("web", "path: plain", &format!("{respecting}, ignoreDifferences: [{rule}]"))
+    };
     for (description, name) in [
         (helm("kubeVersion: 1.20.0"), "helm.kubeVersion"),
         (helm("namespace: other"), "helm.namespace"),
@@ -98,7 +101,9 @@ fn a_real_field_that_is_not_followed_is_named_and_so_is_a_template_or_a_referenc
             "patches.path",
         ),
         (application("web", "path: plain", "syncPolicy: {syncOptions: [New=true]}"), "New=true"),
-        (application("web", "path: plain", &format!("{respecting}, {by_query}")), ".spec[]"),
+        (by_query(".spec[]"), ".spec[]"),
+        (by_query("select(.a) | .spec.replicas"), "select(.a)"),
+        (by_query(".a // .spec.replicas"), ".a //"),
         (
             flux("web", "path: plain, ignore: [{paths: [/spec], target: {name: w.*}}]"),
             "target.name",
@@ -112,7 +117,7 @@ fn a_real_field_that_is_not_followed_is_named_and_so_is_a_template_or_a_referenc
         (helmfile("", "condition: web.enabled"), "condition"),
         (helmfile("bases: [common.yaml]", ""), "bases"),
         (helmfile("", "installed: {{ .Values.on }} "), "installed"),
-        (helmfile("", "").replace("true", "{{ .Values.on }} "), "the value of"),
+        (helmfile("", "").replace("true", "{{ .Values.on }} "), "the value of a template"),
         (helmfile("", "set: [{name: a, value: 'ref+vault://a'}]"), "ref+vault://a"),
         (
             helmfile("", "").replace("\n- ", "\n{{ if .on }}\n- ") + "{{ end }}",

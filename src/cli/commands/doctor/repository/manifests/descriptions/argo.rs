@@ -130,9 +130,12 @@ fn applying(spec: &Value, gaps: &mut Vec<String>) -> Applying {
             let is_plain = |c: char| c.is_ascii_alphanumeric() || c == '.';
             let (path, rest) = query.split_at(query.find(|c| !is_plain(c)).unwrap_or(query.len()));
             let pointer = path.trim_end_matches('.').replace('.', "/");
-            if rest.is_empty() {
+            // Only a query that starts down another path, and has no second, misses the count.
+            let has_second = [",", "//"].iter().any(|operator| rest.contains(operator));
+            let misses_count = path.starts_with('.') && !may_hold_count(&pointer) && !has_second;
+            if rest.is_empty() && path.starts_with('.') {
                 pointers.push(pointer);
-            } else if may_hold_count(&pointer) || rest.contains(',') {
+            } else if !misses_count {
                 gaps.push(format!("its jqPathExpressions entry {query}"));
             }
         }

@@ -8,7 +8,7 @@ use super::{Description, PathBase, Source, Values, first_of, list, spelled, text
 use crate::model::document::Origin;
 
 /// Stands for a template's expression. The checks take it for a variable.
-const EXPRESSION: &str = "$(template)";
+pub const EXPRESSION: &str = "$(template)";
 /// Starts a value that helmfile fetches, such as `ref+vault://`.
 pub const REFERENCE: &str = "ref+";
 

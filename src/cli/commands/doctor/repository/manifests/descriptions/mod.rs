@@ -258,5 +258,6 @@ impl Source {
 pub fn variable_in(values: &str, mark: &str) -> Option<String> {
     let (start, _) = values.match_indices(mark).find(|(at, _)| !values[..*at].ends_with('$'))?;
     let variable = values[start..].split(['"', '\'', '\n', ' ']).next()?;
+    let variable = if mark == helmfile::EXPRESSION { "a template" } else { variable };
     Some(format!("the value of {}", crate::text::clip(variable, 100)))
 }
