@@ -8,6 +8,7 @@ use json_patch::PatchOperation;
 use serde::Serialize;
 use serde_json::json;
 
+use super::Claim;
 use crate::model::protocol::REFUSAL_FIELD;
 use crate::model::{Mode, Record, WorkloadRef};
 use crate::policy::Reason;
@@ -35,6 +36,8 @@ pub struct Answer {
     pub warnings: Vec<String>,
     /// Present for a dry run too, which the caller must then neither record nor follow up.
     pub records: Vec<Arc<Record>>,
+    /// The same for changes to settings, which are recorded only once the watch has shown them.
+    pub claims: Vec<Claim>,
     pub hint: Option<Hint>,
     /// Why the review could not be understood.
     pub fault: Option<String>,
@@ -89,9 +92,15 @@ impl Answer {
             refusal: None,
             warnings: Vec::new(),
             records: Vec::new(),
+            claims: Vec::new(),
             hint: None,
             fault: None,
         }
+    }
+
+    /// Its records, and those that its claims will have if the write is stored.
+    pub fn all_records(&self) -> impl Iterator<Item = &Record> {
+        self.records.iter().map(Arc::as_ref).chain(self.claims.iter().map(|claim| &claim.record))
     }
 
     /// The AdmissionReview to send back, with the record's JSON for the API server's audit log.

@@ -62,9 +62,7 @@ impl Guard {
             let switched = switches::of_autoscaler(request, old, new.as_ref(), now);
             for switch in switched {
                 warnings.extend(switch.warning());
-                answer
-                    .records
-                    .push(switch.into_record(request, &facts, &self.settings, now).into());
+                answer.claims.push(switch.into_claim(request, &facts, &self.settings, now));
             }
         }
         match &new {

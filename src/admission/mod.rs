@@ -3,6 +3,7 @@
 mod answer;
 mod autoscaler;
 mod change;
+mod claim;
 mod json;
 mod managed_fields;
 mod memory;
@@ -21,6 +22,9 @@ use jiff::Timestamp;
 use tracing::Span;
 
 pub use answer::{Answer, Hint};
+pub use claim::Claim;
+#[cfg(test)]
+pub use claim::{Effect, NewValue};
 pub use memory::Recent;
 pub use patch::nest;
 pub use stored::read_stored;

@@ -2,10 +2,12 @@
 
 use anyhow::{Context, Result};
 use jiff::Timestamp;
+use strum::VariantArray;
 
+use super::claim::{Claim, Effect};
 use super::review::{Objects, Request, Review};
 use super::{Answer, Guard};
-use crate::model::ledger::Setting;
+use crate::model::ledger::{NamespaceSettings, Setting};
 use crate::model::{Action, Mode, NamespaceObject, Record};
 use crate::policy::Reason;
 
@@ -29,17 +31,17 @@ impl Guard {
             ),
             Ok(_) => {}
         }
-        let old = objects.old_object.unwrap_or_default();
-        let mode_of =
-            |namespace: &NamespaceObject| namespace.mode().ok().flatten().filter(|_| is_read);
-        let (name, mode) = (new.name(), mode_of(&new));
-        let subject = format!("namespace {name}");
-        let values = |namespace: &NamespaceObject| {
-            [mode_of(namespace).map(Mode::as_str), namespace.is_ignored().then_some("true")]
+        let settings_of = |namespace: &NamespaceObject| {
+            let settings = NamespaceSettings::of(namespace);
+            NamespaceSettings { mode: settings.mode.filter(|_| is_read), ..settings }
         };
-        let settings = [Setting::Mode, Setting::Ignore].into_iter();
-        let changes = settings.zip(values(&old)).zip(values(&new));
-        for ((setting, _), value) in changes.filter(|((_, before), after)| before != after) {
+        let (before, after) =
+            (settings_of(&objects.old_object.unwrap_or_default()), settings_of(&new));
+        let (name, mode) = (new.name(), after.mode);
+        let subject = format!("namespace {name}");
+        for &setting in Setting::VARIANTS.iter().filter(|&&it| before.value(it) != after.value(it))
+        {
+            let value = after.value(setting);
             let (reason, message) =
                 (setting.reason(value.is_some()), setting.describe(&subject, value));
             let record = Record {
@@ -51,7 +53,8 @@ impl Guard {
                 mode: if new.is_ignored() { Mode::Off } else { mode.unwrap_or(self.settings.mode) },
                 ..Record::bare(Action::ModeChanged, reason, &message, now)
             };
-            answer.records.push(request.sign(record).into());
+            let effect = Effect::OnNamespace { name: name.into(), setting, value };
+            answer.claims.push(Claim::new(request, record, effect));
         }
         Ok(answer)
     }

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 use strum::VariantArray;
 
+use super::claim::{Claim, Effect, NewValue};
 use super::review::Request;
 use crate::model::annotations::Freeze;
 use crate::model::ledger::Setting;
@@ -20,6 +21,7 @@ pub struct Switch<'a> {
     action: Action,
     reason: &'static str,
     count: Option<i32>,
+    value: NewValue,
     message: String,
 }
 
@@ -41,14 +43,16 @@ pub fn of_autoscaler<'a>(
         let (reason, verb) =
             if is_deliberate { ("freeze-ended", "ended") } else { (WIPED, "wiped") };
         let message = format!("{verb} the {} of {}", noun(freeze), old.label());
-        let count = Some(freeze.replicas);
-        switches.push(Switch { autoscaler: old, action: Action::Unfrozen, reason, count, message });
+        let (action, count, value) =
+            (Action::Unfrozen, Some(freeze.replicas), NewValue::Freeze(None));
+        switches.push(Switch { autoscaler: old, action, reason, count, value, message });
     }
     if let Some((new, freeze)) = after.filter(|(_, new)| before.is_none_or(|(_, old)| old != *new))
     {
         let reason = if before.is_some() { "freeze-changed" } else { "freeze-set" };
         let (count, message) = (Some(freeze.replicas), describe(new, freeze));
-        switches.push(Switch { autoscaler: new, action: Action::Frozen, reason, count, message });
+        let (action, value) = (Action::Frozen, NewValue::Freeze(Some(freeze.clone())));
+        switches.push(Switch { autoscaler: new, action, reason, count, value, message });
     }
     for &setting in Setting::VARIANTS {
         // For the workload that it is now aimed at, each of its settings is new.
@@ -57,8 +61,9 @@ pub fn of_autoscaler<'a>(
             let value = setting.value_on(new);
             let (reason, message) =
                 (setting.reason(value.is_some()), setting.describe(&new.label(), value));
-            let action = Action::ModeChanged;
-            switches.push(Switch { autoscaler: new, action, reason, count: None, message });
+            let (action, value) =
+                (Action::ModeChanged, NewValue::Setting(setting, value.map(String::from)));
+            switches.push(Switch { autoscaler: new, action, reason, count: None, value, message });
         }
     }
     switches
@@ -105,14 +110,14 @@ impl Switch<'_> {
         (self.reason == WIPED).then(|| format!("this {}; {remedy}", self.message))
     }
 
-    pub fn into_record(
+    pub fn into_claim(
         self,
         request: &Request,
         facts: &Facts,
         settings: &Settings,
         now: Timestamp,
-    ) -> Record {
-        let Self { autoscaler, action, reason, count, message } = self;
+    ) -> Claim {
+        let Self { autoscaler, action, reason, count, value, message } = self;
         let mode = autoscaler.overrides.mode.or(facts.namespace_mode).unwrap_or(settings.mode);
         let frozen = count.filter(|_| action == Action::Frozen);
         let record = Record {
@@ -122,6 +127,6 @@ impl Switch<'_> {
             mode,
             ..autoscaler.record(action, reason, &message, now)
         };
-        request.sign(record)
+        Claim::new(request, record, Effect::on(autoscaler, value))
     }
 }

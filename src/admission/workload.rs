@@ -14,6 +14,14 @@ use crate::model::protocol::CALLED;
 use crate::model::{Action, Kind, Mode, Record, Tool, Via, WorkloadRef};
 use crate::policy::{self, Reason, Verdict, Write};
 
+fn action_and_result(verdict: Verdict, write: &Write) -> (Action, Option<i32>) {
+    match verdict {
+        Verdict::Pass => (Action::Passed, write.asked),
+        Verdict::Set(result) => (Action::Held, Some(result)),
+        Verdict::Refuse => (Action::Refused, write.live),
+    }
+}
+
 impl Guard {
     pub(super) fn judge(&self, request: &Request, kind: &Kind, now: Timestamp) -> Result<Answer> {
         let via = match (&*request.operation, request.sub_resource.as_deref().unwrap_or("")) {
@@ -81,11 +89,7 @@ impl Guard {
         }
         if outcome.is_recorded {
             let message = wording::explain(&write, &outcome, &workload, &facts, now);
-            let (action, result) = match decision.verdict {
-                Verdict::Pass => (Action::Passed, write.asked),
-                Verdict::Set(result) => (Action::Held, Some(result)),
-                Verdict::Refuse => (Action::Refused, write.live),
-            };
+            let (action, result) = action_and_result(decision.verdict, &write);
             let switches_off = decision.reason == Reason::Zero && write.asked == Some(0);
             if action == Action::Refused && decision.mode == Mode::Enforce {
                 answer.refusal = Some(message.clone());
@@ -102,6 +106,7 @@ impl Guard {
                 uid: change.old.unwrap_or(change.new).metadata.uid.to_owned(),
                 hpas: facts.autoscalers.names(),
                 user: write.user.to_owned(),
+                by_autoscaler: self.settings.is_autoscaler(write.user),
                 field_manager: write.manager_name().to_owned(),
                 write: via,
                 live: write.live,
@@ -112,6 +117,7 @@ impl Guard {
                 mode: decision.mode,
                 message,
                 patch: answer.patch.clone(),
+                impersonator: String::new(),
             };
             answer.records.push(Arc::new(record.bounded()));
         }

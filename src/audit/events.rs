@@ -71,6 +71,7 @@ fn type_and_reason(record: &Record) -> (&'static str, &'static str) {
         (Action::Frozen, _) => ("Normal", "ReplicasFrozen"),
         (Action::Unfrozen, _) => ("Normal", "ReplicasUnfrozen"),
         (Action::ModeChanged, _) => ("Normal", "GuardModeChanged"),
+        (Action::Unconfirmed, _) => ("Warning", "GuardSettingUnconfirmed"),
         (Action::Other, _) => ("Normal", "ReplicasRecorded"),
         (Action::Held, Mode::Enforce) => ("Normal", "ReplicasHeld"),
         (Action::Refused, Mode::Enforce) => ("Warning", "ScaleRefused"),

@@ -17,7 +17,6 @@ pub enum Cause {
     Outage,
     /// The write was turned down, perhaps not for good.
     Rejected,
-    NoNamespace,
     /// The same write would fail again.
     Hopeless,
 }
@@ -53,7 +52,7 @@ fn cause_of(status: &Status) -> Cause {
         403 if causes.any(|cause| cause.reason == "NamespaceTerminating") => Cause::Hopeless,
         // The API server gives a full quota no cause of its own.
         403 if status.message.contains("exceeded quota") => Cause::Hopeless,
-        404 if details.is_some_and(|details| details.kind == "namespaces") => Cause::NoNamespace,
+        404 if details.is_some_and(|details| details.kind == "namespaces") => Cause::Hopeless,
         401..=428 => Cause::Rejected,
         _ => Cause::Outage,
     }

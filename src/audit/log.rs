@@ -3,16 +3,25 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::words;
-use crate::model::Record;
+use crate::model::{Record, Via};
 use crate::text;
 
 const SCHEMA: &str = "audit.hpa-guard.io/v1";
 const ANY_SCHEMA: &str = "\"audit.hpa-guard.io/";
 /// The API server puts the webhook's name before the key that the guard gives.
 const ANNOTATION_END: &str = ".hpa-guard.io/record";
+/// The API server's own annotation, whose value is the name of a webhook that it could not call.
+const FAILED_OPEN: &str = "failed-open.mutation.webhook.admission.k8s.io/";
+const WEBHOOK_END: &str = ".hpa-guard.io";
+pub(super) const DROP_WARNING: &str = "dropped audit records";
+/// The log, as a destination of records.
+pub(super) const STDOUT: &str = "stdout";
 /// Nearly every line fits, so that it is allocated once.
 const USUAL_LINE_BYTES: usize = 1000;
 
@@ -30,33 +39,93 @@ pub fn format(record: &Record) -> serde_json::Result<String> {
     String::from_utf8(line).map(text::inert_json).map_err(serde::ser::Error::custom)
 }
 
-/// A record, an audit event, or a batch of events as an audit webhook gets it.
-#[derive(Deserialize)]
-struct Carrier {
-    schema: Option<String>,
-    #[serde(rename = "apiVersion")]
-    api_version: Option<String>,
-    /// The rest of an event is the client's to fill, so a record there would prove nothing.
-    #[serde(default)]
-    annotations: BTreeMap<String, String>,
-    #[serde(default)]
-    items: Vec<Self>,
+/// What a line of a log tells.
+#[derive(Debug)]
+pub enum Entry {
+    /// From the guard's own log.
+    Logged(Record),
+    /// From the API server's, which knows more of the request than a review does.
+    Audited(Record),
+    /// The API server could not call the guard at this time, and let a write through.
+    Missed(Timestamp),
+    /// The guard could not log so many records before this time.
+    Dropped(Timestamp, u64),
 }
 
-/// The records on a line, whatever stands before or after them; none on any other line.
-pub fn parse(line: &str) -> Result<Vec<Record>> {
-    let Some(start) = line.find('{').filter(|_| line.contains(ANY_SCHEMA)) else {
-        return Ok(Vec::new());
-    };
-    let mut values = serde_json::Deserializer::from_str(&line[start..]).into_iter::<Carrier>();
-    let carrier = values.next().context("the line is empty")??;
-    if !carrier.api_version.as_ref().is_some_and(|version| version.starts_with("audit.k8s.io/")) {
-        return Ok(vec![record(&carrier, &line[start..][..values.byte_offset()])?]);
+/// A line of the guard's, an audit event, or a batch of events as an audit webhook gets it.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Carrier {
+    schema: Option<String>,
+    api_version: Option<String>,
+    /// The rest of an event is the client's to fill, so a record there would prove nothing.
+    annotations: BTreeMap<String, String>,
+    items: Vec<Self>,
+    /// A name in a record, and an object in an event.
+    user: Value,
+    impersonated_user: Option<IgnoredAny>,
+    response_status: Option<ResponseStatus>,
+    request_received_timestamp: Option<Timestamp>,
+}
+
+#[derive(Deserialize)]
+struct ResponseStatus {
+    code: Option<u16>,
+}
+
+#[derive(Deserialize)]
+struct DropWarning {
+    timestamp: Timestamp,
+    destination: String,
+    records: u64,
+}
+
+/// The entries on a line, whatever stands before or after them; none on any other line.
+pub fn parse(line: &str) -> Result<Vec<Entry>> {
+    let Some(start) = line.find('{') else { return Ok(Vec::new()) };
+    let json = &line[start..];
+    if !json.contains(ANY_SCHEMA) && !json.contains(FAILED_OPEN) {
+        let warning = json.contains(DROP_WARNING).then(|| first::<DropWarning>(json).ok());
+        let own = warning.flatten().filter(|(warning, _)| warning.destination == STDOUT);
+        return Ok(own
+            .map(|(it, _)| Entry::Dropped(it.timestamp, it.records))
+            .into_iter()
+            .collect());
     }
-    let events = carrier.items.iter().chain([&carrier]);
-    let annotations = events.flat_map(|event| &event.annotations);
-    let ours = annotations.filter(|(key, _)| key.ends_with(ANNOTATION_END));
-    ours.map(|(_, json)| record(&serde_json::from_str(json)?, json)).collect()
+    let (carrier, json) = first::<Carrier>(json)?;
+    if !carrier.api_version.as_ref().is_some_and(|version| version.starts_with("audit.k8s.io/")) {
+        return Ok(vec![Entry::Logged(record(&carrier, json)?)]);
+    }
+    let mut entries = Vec::new();
+    for event in carrier.items.iter().chain([&carrier]) {
+        for (key, value) in &event.annotations {
+            if key.ends_with(ANNOTATION_END) {
+                let record = record(&serde_json::from_str(value)?, value)?;
+                entries.push(Entry::Audited(event.complete(record)));
+            } else if key.starts_with(FAILED_OPEN) && value.ends_with(WEBHOOK_END) {
+                entries.extend(event.request_received_timestamp.map(Entry::Missed));
+            }
+        }
+    }
+    Ok(entries)
+}
+
+/// The value at the start of the text, and its own text.
+fn first<T: DeserializeOwned>(text: &str) -> Result<(T, &str)> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter();
+    let value = values.next().context("the line is empty")??;
+    Ok((value, &text[..values.byte_offset()]))
+}
+
+impl Carrier {
+    /// Adds what only this audit event knows.
+    fn complete(&self, mut record: Record) -> Record {
+        if self.impersonated_user.is_some() {
+            self.user["username"].as_str().unwrap_or_default().clone_into(&mut record.impersonator);
+        }
+        let has_failed = self.response_status.as_ref().is_some_and(|it| it.code >= Some(400));
+        if has_failed && record.write == Via::Setting { record.unconfirmed() } else { record }
+    }
 }
 
 fn record(carrier: &Carrier, json: &str) -> Result<Record> {
@@ -74,7 +143,8 @@ mod tests {
     #[test]
     fn a_version_1_line_reads_and_writes_back_unchanged() {
         let line = include_str!("../../tests/fixtures/audit-v1.log").lines().next().unwrap();
-        assert_eq!(format(&parse(line).unwrap()[0]).unwrap(), line);
+        let [Entry::Logged(record)] = &parse(line).unwrap()[..] else { panic!("no record") };
+        assert_eq!(format(record).unwrap(), line);
     }
 
     #[test]

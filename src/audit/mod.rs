@@ -1,5 +1,6 @@
 //! The places where a record goes.
 
+mod claims;
 mod events;
 mod failure;
 #[cfg(test)]
@@ -9,11 +10,18 @@ pub mod log;
 mod outbox;
 mod read;
 mod recorder;
+mod repeats;
 pub mod resource;
+mod uptime;
 mod words;
 
 pub use ledgers::prune_forever;
 pub use recorder::Recorder;
+pub use uptime::UptimeKeeper;
+
+fn pod_name() -> String {
+    std::env::var("HOSTNAME").unwrap_or_else(|_| "hpa-guard".to_owned())
+}
 
 /// A short, stable stand-in for text that does not fit into an object's name.
 fn digest(text: &str) -> String {

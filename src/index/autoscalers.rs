@@ -12,6 +12,7 @@ use tracing::warn;
 use super::watch::{Identity, Store, Watch};
 use super::{FreshnessLimits, Health};
 use crate::model::annotations::Problem;
+use crate::model::ledger::NamespaceSettings;
 use crate::model::{Autoscaler, AutoscalerKind, Catalog, HpaObject, ScaledObject};
 use crate::text;
 
@@ -26,6 +27,13 @@ pub trait Observer: Sync {
     );
     /// A mode has changed or a watch is back, so a freeze may now hold that did not.
     fn guarding_changed(&self);
+}
+
+/// Is shown each change before the `Observer` is told. The stored object comes with it, unless it
+/// was deleted or there was a gap in the watch.
+pub trait Witness: Sync {
+    fn see_autoscaler(&self, change: [Option<&Autoscaler>; 2], object: Option<&RawValue>);
+    fn see_namespace(&self, name: &str, change: [NamespaceSettings; 2], object: Option<&RawValue>);
 }
 
 #[derive(Debug)]
@@ -59,14 +67,14 @@ impl Autoscalers {
     pub async fn follow(
         &self,
         api: Api<DynamicObject>,
-        observer: &dyn Observer,
+        (observer, witness): (&dyn Observer, &dyn Witness),
         scaled_objects: Option<&Self>,
     ) {
         let watch = Watch {
             noun: self.kind.noun(),
             api,
             selectors: ListParams::default(),
-            store: Feed { target: self, observer, scaled_objects },
+            store: Feed { target: self, observer, witness, scaled_objects },
             health: &self.health,
             may_be_absent: (self.kind == AutoscalerKind::ScaledObject).then_some(&self.wanted),
         };
@@ -77,6 +85,7 @@ impl Autoscalers {
 struct Feed<'a> {
     target: &'a Autoscalers,
     observer: &'a dyn Observer,
+    witness: &'a dyn Witness,
     scaled_objects: Option<&'a Autoscalers>,
 }
 
@@ -105,10 +114,16 @@ impl Feed<'_> {
         Some(if new == *old { old } else { Arc::new(new) })
     }
 
-    fn announce(&self, old: Option<&Autoscaler>, new: Option<&Autoscaler>, after_gap: bool) {
+    fn announce(
+        &self,
+        [old, new]: [Option<&Autoscaler>; 2],
+        object: Option<&RawValue>,
+        after_gap: bool,
+    ) {
         if old == new {
             return;
         }
+        self.witness.see_autoscaler([old, new], object);
         // KEDA has made an HPA, or one has gone that a ScaledObject may be replacing.
         if let Some(scaled_objects) = self.scaled_objects
             && new.is_none_or(|new| new.keda && old.is_none())
@@ -133,9 +148,9 @@ impl Store for Feed<'_> {
         let catalog = self.target.catalog.read();
         for new in catalog.iter() {
             let old = before.remove(new.kind, &new.namespace, &new.name);
-            self.announce(old.as_deref(), Some(new), true);
+            self.announce([old.as_deref(), Some(new)], None, true);
         }
-        before.iter().for_each(|gone| self.announce(Some(gone), None, true));
+        before.iter().for_each(|gone| self.announce([Some(gone), None], None, true));
         catalog.len()
     }
 
@@ -148,7 +163,7 @@ impl Store for Feed<'_> {
             None => catalog.remove(self.target.kind, &identity.namespace, &identity.name),
         };
         drop(catalog);
-        self.announce(old.as_deref(), new.as_deref(), false);
+        self.announce([old.as_deref(), new.as_deref()], object, false);
     }
 
     fn is_empty(&self) -> bool {
@@ -183,6 +198,11 @@ mod tests {
         fn guarding_changed(&self) {}
     }
 
+    impl Witness for Nobody {
+        fn see_autoscaler(&self, _: [Option<&Autoscaler>; 2], _: Option<&RawValue>) {}
+        fn see_namespace(&self, _: &str, _: [NamespaceSettings; 2], _: Option<&RawValue>) {}
+    }
+
     fn hpa(name: &str, max: &Value) -> Value {
         let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": name});
         json!({
@@ -212,8 +232,9 @@ mod tests {
                 tokio::time::sleep(Duration::from_millis(10)).await;
             }
         };
+        let watches = index.keep_current(&client, &Nobody, &Nobody);
         tokio::select! {
-            _ = select_all(index.keep_current(&client, &Nobody)) => panic!("the watch ended"),
+            _ = select_all(watches) => panic!("the watch ended"),
             arrived = tokio::time::timeout(Duration::from_secs(30), arrival) => arrived.unwrap(),
         }
     }

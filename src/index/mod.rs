@@ -17,7 +17,7 @@ use kube::Client;
 use kube::discovery::ApiResource;
 
 use self::autoscalers::Autoscalers;
-pub use self::autoscalers::{Observer, read};
+pub use self::autoscalers::{Observer, Witness, read};
 pub use self::health::FreshnessLimits;
 use self::health::Health;
 use self::namespaces::NamespaceModes;
@@ -98,20 +98,21 @@ impl Index {
         &'a self,
         client: &Client,
         observer: &'a dyn Observer,
+        witness: &'a dyn Witness,
     ) -> Vec<BoxFuture<'a, ()>> {
-        let mut watches = Vec::new();
+        let (mut watches, listeners) = (Vec::new(), (observer, witness));
         for shard in &self.shards {
             let namespace = shard.namespace.as_deref();
             let hpas = ApiResource::erase::<HorizontalPodAutoscaler>(&());
             let hpas = api::dynamic(client, &hpas, namespace);
             let keda = shard.scaled_objects.as_ref();
-            watches.push(shard.hpas.follow(hpas, observer, keda).boxed());
+            watches.push(shard.hpas.follow(hpas, listeners, keda).boxed());
             if let Some(scaled_objects) = keda {
                 let api = api::scaled_objects(client, namespace);
-                watches.push(scaled_objects.follow(api, observer, None).boxed());
+                watches.push(scaled_objects.follow(api, listeners, None).boxed());
             }
             if let Some(modes) = &shard.modes {
-                watches.push(modes.follow(client.clone(), namespace, observer).boxed());
+                watches.push(modes.follow(client.clone(), namespace, listeners).boxed());
             }
         }
         watches

@@ -15,7 +15,7 @@ pub use catalog::Catalog;
 pub use formats::annotations::{self, Mode, Overrides, ScaleWrites};
 pub use formats::ledger::{self, Ledger, Run, Writer};
 pub use formats::record::{Action, Record, Via};
-pub use formats::{note, protocol};
+pub use formats::{note, protocol, uptime};
 pub use kind::Kind;
 pub use owner::OwnerKind;
 pub use readers::hpa::{Condition, HpaObject};

@@ -22,7 +22,7 @@ use self::body::Budget;
 use self::listener::Listener;
 use self::routes::App;
 use crate::admission::Guard;
-use crate::audit::{self, Recorder};
+use crate::audit::{self, Recorder, UptimeKeeper};
 use crate::follow_up::FollowUps;
 use crate::telemetry::metrics::Metrics;
 use crate::tls::{self, Tls};
@@ -43,6 +43,8 @@ pub struct Config {
     pub namespace_label: bool,
     /// Absent where no ReplicaAudit is to be written.
     pub retention: Option<Duration>,
+    /// The ConfigMap, beside the shared Secret, in which the guard pods keep their uptime.
+    pub uptime: Option<String>,
     pub shutdown_delay: Duration,
 }
 
@@ -111,6 +113,11 @@ pub async fn run(config: Config, stdout: NonBlocking) -> Result<()> {
         chores.spawn(status.serve(CancellationToken::new()));
     }
     chores.spawn(Arc::clone(&tls).follow_client_ca());
+    let uptime = config.uptime.zip(config.retention).map(|(name, retention)| {
+        let api = kube::Api::namespaced(client.clone(), &config.shared.namespace);
+        let keeper = Arc::new(UptimeKeeper::new(api, name, app.guard.settings.mode, retention));
+        (chores.spawn(Arc::clone(&app).keep_uptime(Arc::clone(&keeper))), keeper)
+    });
     let certificates =
         chores.spawn(config.certificates.keep_current(config.shared, client.clone(), tls));
     chores.spawn(Arc::clone(&app).tend(client.clone()));
@@ -135,6 +142,9 @@ pub async fn run(config: Config, stdout: NonBlocking) -> Result<()> {
     }
 
     info!("shutting down; answering until the Service has forgotten this pod");
+    // The span stays open until the records are stored, so that a kill before that shows.
+    let uptime = uptime.inspect(|(task, _)| task.abort());
+    app.recorder.prepare_to_stop();
     app.terminating.store(true, Ordering::Relaxed);
     // An uninstall is about to delete the Secret, which must not be healed.
     certificates.abort();
@@ -142,6 +152,9 @@ pub async fn run(config: Config, stdout: NonBlocking) -> Result<()> {
     stop.cancel();
     admission.await?;
     app.recorder.flush().await;
+    if let Some((_, keeper)) = uptime {
+        keeper.end(&app.recorder).await;
+    }
     info!("stopped");
     Ok(())
 }
@@ -149,12 +162,17 @@ pub async fn run(config: Config, stdout: NonBlocking) -> Result<()> {
 impl App {
     /// Keeps the index current, and reports what no review announces.
     async fn tend(self: Arc<Self>, client: kube::Client) {
-        let watches = self.guard.index.keep_current(&client, &self.follow_ups);
+        let watches = self.guard.index.keep_current(&client, &self.follow_ups, &*self.recorder);
         tokio::select! {
             _ = futures::future::select_all(watches) => {}
             () = self.follow_ups.keep_freezes(&self.tls.webhook_changed) => {}
-            () = self.recorder.tend() => {}
+            () = self.recorder.tend(|namespace| self.guard.index.is_healthy(namespace)) => {}
         }
+    }
+
+    async fn keep_uptime(self: Arc<Self>, keeper: Arc<UptimeKeeper>) {
+        let is_answering = || self.why_not_ready().is_none() && self.tls.is_registered();
+        keeper.keep(&self.recorder, is_answering).await;
     }
 }
 

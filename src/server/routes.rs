@@ -19,7 +19,7 @@ use super::strangers;
 use crate::admission::Guard;
 use crate::audit::Recorder;
 use crate::follow_up::FollowUps;
-use crate::model::Action;
+use crate::model::{Action, Record};
 use crate::policy::Reason;
 use crate::telemetry::metrics::Metrics;
 use crate::tls::Tls;
@@ -120,21 +120,24 @@ impl App {
             self.follow_ups.take_hint(hint);
         }
         let decisions = &self.metrics.decisions;
-        if answer.records.is_empty() {
+        if answer.all_records().next().is_none() {
             decisions.series("none", answer.reason.as_str(), answer.mode, "").inc();
+        }
+        for Record { action, reason, mode, namespace, .. } in answer.all_records() {
+            decisions.series(action.as_str(), reason, *mode, namespace).inc();
         }
         // The API server's audit log has room for one, and the first matters most.
         let mut line = None;
         for record in std::mem::take(&mut answer.records) {
-            decisions
-                .series(record.action.as_str(), &record.reason, record.mode, &record.namespace)
-                .inc();
             line = line.or(Some(self.recorder.record(record)?));
+        }
+        for claim in std::mem::take(&mut answer.claims) {
+            line = line.or(Some(self.recorder.claim(claim)?));
         }
         Ok(answer.to_wire(line.as_deref())?)
     }
 
-    fn why_not_ready(&self) -> Option<String> {
+    pub(super) fn why_not_ready(&self) -> Option<String> {
         if self.terminating.load(Ordering::Relaxed) {
             Some("shutting down".into())
         } else if let Some(kind) = self.guard.index.unlisted() {

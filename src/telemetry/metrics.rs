@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use parking_lot::Mutex;
 use prometheus::core::Collector;
 use prometheus::{
@@ -40,6 +41,8 @@ pub struct Delivery {
 /// The records that a namespace has lost since the log last said so.
 pub struct Drops {
     pub records: u64,
+    /// The time of the oldest.
+    pub since: Timestamp,
     pub first_cause: String,
 }
 
@@ -47,7 +50,7 @@ impl Delivery {
     /// Further namespaces are reported together, without a name.
     const MAX_NAMED_NAMESPACES: usize = 100;
 
-    pub fn drop_records(&self, namespace: &str, records: u64, cause: &str) {
+    pub fn drop_records(&self, namespace: &str, records: u64, since: Timestamp, cause: &str) {
         if records == 0 {
             return;
         }
@@ -56,8 +59,9 @@ impl Delivery {
         let is_named =
             unreported.len() < Self::MAX_NAMED_NAMESPACES || unreported.contains_key(namespace);
         let drops = unreported.entry(if is_named { namespace } else { "" }.to_owned());
-        drops.or_insert_with(|| Drops { records: 0, first_cause: cause.to_owned() }).records +=
-            records;
+        let drops =
+            drops.or_insert_with(|| Drops { records: 0, since, first_cause: cause.to_owned() });
+        (drops.records, drops.since) = (drops.records + records, drops.since.min(since));
     }
 
     /// By namespace.

@@ -5,6 +5,7 @@
 
 use std::collections::BTreeMap;
 use std::pin::pin;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -107,8 +108,11 @@ impl Keeper<'_> {
     async fn sync(&mut self) -> Result<bool> {
         let name = &self.names.webhook_configuration;
         // Read before the Secret: a CA seen here is then in the Secret too, or truly gone from it.
-        let configuration =
-            self.configurations.get(name).await.context("cannot read the webhook configuration")?;
+        let configuration = self.configurations.get(name).await;
+        if matches!(&configuration, Err(kube::Error::Api(status)) if status.is_not_found()) {
+            self.tls.is_registered.store(false, Ordering::Relaxed);
+        }
+        let configuration = configuration.context("cannot read the webhook configuration")?;
         let path = self.sync_secret(&configuration).await.context("cannot keep its Secret")?;
         self.publish(&configuration, &path).await.context("cannot update the webhook configuration")
     }
@@ -204,6 +208,7 @@ impl Keeper<'_> {
                 .await?;
             info!("updated the webhook configuration");
         }
+        self.tls.is_registered.store(true, Ordering::Relaxed);
         paths.update(webhooks.iter().map(path_of).chain([stored]), Instant::now());
         if let Some((signer, trusted)) = self.signer.as_mut().zip(trusted) {
             signer.note_published(trusted);

@@ -9,6 +9,7 @@ mod rotation;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
@@ -64,6 +65,8 @@ pub struct Tls {
     pub paths: Paths,
     /// Told once a new state of the webhook configuration has all that it needs.
     pub webhook_changed: Notify,
+    /// The webhook configuration has had its path, and has not been deleted since.
+    is_registered: AtomicBool,
     current: Arc<Current>,
     client_ca: Option<PathBuf>,
     config: RwLock<Arc<ServerConfig>>,
@@ -73,8 +76,19 @@ impl Tls {
     pub fn new(client_ca: Option<PathBuf>) -> Result<Self> {
         let current = Arc::default();
         let config = server_config(&current, client_ca.as_deref()).context("--client-ca-file")?;
-        let (paths, webhook_changed) = Default::default();
-        Ok(Self { paths, webhook_changed, current, client_ca, config: RwLock::new(config) })
+        let (paths, webhook_changed, is_registered) = Default::default();
+        Ok(Self {
+            paths,
+            webhook_changed,
+            is_registered,
+            current,
+            client_ca,
+            config: RwLock::new(config),
+        })
+    }
+
+    pub fn is_registered(&self) -> bool {
+        self.is_registered.load(Ordering::Relaxed)
     }
 
     pub fn acceptor(&self) -> TlsAcceptor {

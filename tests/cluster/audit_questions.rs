@@ -19,13 +19,15 @@ async fn audit_hides_no_writer_and_says_what_it_lacks() -> Result<()> {
     counted(&lab, 57).await?;
 
     let quiet = lab.hpa_guard(&format!("audit -o json --user {OPERATOR_USER}")).await?.ok()?;
-    assert_eq!((column(&quiet.json()?, "user"), &*quiet.stderr), (vec![OPERATOR_USER], ""));
+    assert_eq!(column(&quiet.json()?, "user"), [OPERATOR_USER]);
+    assert_has(quiet.stderr, &["none is known to be missing"]);
     let all = lab.hpa_guard("audit -o json").await?.ok()?;
     assert_has(&all.stderr, &["History was cut for shop/Deployment/web", "missing here"]);
+    assert!(!all.stderr.contains("none is known"), "{}", all.stderr);
     let runs = all.json()?;
     assert_eq!(items(&runs, "").len(), 50);
     let after_the_cut = format!("audit --since {}", column(&runs, "time")[10]);
-    assert_eq!(lab.hpa_guard(&after_the_cut).await?.ok()?.stderr, "");
+    assert_has(lab.hpa_guard(&after_the_cut).await?.ok()?.stderr, &["none is known to be missing"]);
     let summary = lab.hpa_guard("audit --summary -o json").await?.ok()?;
     assert_eq!(summary.json()?[0]["held"], 56);
     assert_has(summary.stderr, &["still counted here"]);
@@ -55,7 +57,8 @@ async fn labels_select_workloads_also_in_a_watch(lab: &Lab, web: &Value) -> Resu
         eventually("the watch shows the write", is_shown).await?;
     }
     let shown = lab.processes().log("watch");
-    assert!(shown.starts_with("LAST SEEN") && shown.lines().count() == 3, "{shown}");
+    let rows = shown.lines().filter(|line| !line.starts_with("You asked for"));
+    assert!(shown.starts_with("LAST SEEN") && rows.count() == 3, "{shown}");
 
     let selected = lab.hpa_guard("audit -A -l team=blue -o json").await?.json()?;
     assert_eq!(column(&selected, "name"), ["api", "api"]);

@@ -1,5 +1,7 @@
 //! One tenant's trouble with records stays its own.
 
+use std::collections::BTreeSet;
+
 use anyhow::{Result, ensure};
 use lab::objects::{Edit, deployment, hpa, named, namespace, text};
 use lab::{Lab, Options, eventually, memory_bytes};
@@ -103,6 +105,14 @@ async fn what_a_namespace_cannot_store_is_tried_once_and_named() -> Result<()> {
             && matches!(entry["responseStatus"]["code"].as_u64(), Some(403 | 404))
     });
     assert_eq!(refused.count(), hopeless);
+
+    let says = async |flags: &str, words: &str| {
+        anyhow::Ok(lab.hpa_guard(&format!("audit {flags}")).await?.ok()?.stderr.contains(words))
+    };
+    let names_them =
+        async || says("-n full", "the guard dropped 50 records of namespace full").await;
+    eventually("the report names what was dropped", names_them).await?;
+    assert!(says("-n shop", "none is known to be missing").await?);
     Ok(())
 }
 
@@ -185,6 +195,7 @@ async fn records_of_a_target_that_no_object_can_be_are_dropped_and_logged() -> R
         |target| guard.log().contains(&format!("no object can be named deployment-{target}"));
     eventually("the log names a target", async || Ok(targets.into_iter().any(is_named))).await?;
     assert_eq!(guard.metric("hpa_guard_audit_records_queued", "").await?.to_string(), "0");
-    assert_eq!(column(&guard.records().into(), "name"), targets);
+    let records = guard.records().into();
+    assert_eq!(BTreeSet::from_iter(column(&records, "name")), targets.into());
     Ok(())
 }

@@ -77,6 +77,15 @@ async fn rights(chart: &str, flags: &str) -> Result<BTreeSet<String>> {
     Ok(rights)
 }
 
+/// Every install has gained the right to read and write that one ConfigMap.
+fn without_uptime(mut rights: BTreeSet<String>) -> BTreeSet<String> {
+    let is_uptimes = |right: &String| right.contains(r#"-uptime"],"resources":["configmaps"]"#);
+    let gained: Vec<_> = rights.extract_if(.., is_uptimes).collect();
+    let verbs: Vec<_> = gained.iter().filter_map(|right| right.split(' ').nth(1)).collect();
+    assert_eq!(verbs, ["get", "update"], "{rights:?}");
+    rights
+}
+
 #[tokio::test]
 async fn with_follow_ups_off_it_grants_exactly_the_released_rights() -> Result<()> {
     let owner = r#"[{"group": "a.io", "resource": "bs", "kind": "B", "replicasPath": ".spec.n"}]"#;
@@ -89,14 +98,15 @@ async fn with_follow_ups_off_it_grants_exactly_the_released_rights() -> Result<(
     ] {
         let released = rights(RELEASED_CHART, flags).await?;
         assert!(released.len() > 8, "{released:?}");
-        assert_eq!(rights(CHART, &format!("{flags} {off}")).await?, released, "{flags}");
+        let today = rights(CHART, &format!("{flags} {off}")).await?;
+        assert_eq!(without_uptime(today), released, "{flags}");
     }
     Ok(())
 }
 
 #[tokio::test]
 async fn follow_ups_add_only_the_rights_that_the_manual_lists() -> Result<()> {
-    let added = &rights(CHART, "").await? - &rights(RELEASED_CHART, "").await?;
+    let added = &without_uptime(rights(CHART, "").await?) - &rights(RELEASED_CHART, "").await?;
     let mut listed = BTreeSet::new();
     for (verbs, group, resources) in [
         ("get patch", "apps", "deployments statefulsets"),

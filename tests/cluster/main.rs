@@ -1,6 +1,7 @@
 //! Drives the real binary, installed by its chart on a real control plane.
 #![allow(clippy::unwrap_used, reason = "a panic is how a test's helper fails")]
 
+mod audit_day;
 mod audit_questions;
 mod audit_tenants;
 mod auditing;

@@ -8,10 +8,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use axum::http::Method;
 use lab::objects::{cluster_scoped, deployment};
-use lab::{Lab, Output, eventually};
+use lab::{Lab, Options, Output, eventually};
 use serde_json::{Value, json};
 
-use crate::support::{ROOT, guarded, name, options};
+use crate::support::{ROOT, name, options};
 
 /// These change nothing, and what they show may take a moment to come about.
 const READERS: [&str; 5] =
@@ -75,7 +75,8 @@ async fn follow(lab: &Lab, page: &str) -> Result<()> {
 }
 
 async fn guarded_shop() -> Result<Lab> {
-    let lab = guarded("").await?;
+    let lab = Lab::start(Options { audit_log: true, ..options() }).await?;
+    lab.install("").await?;
     lab.open_shop().await?;
     lab.guard().catch_up().await?;
     Ok(lab)

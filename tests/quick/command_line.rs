@@ -181,7 +181,7 @@ fn the_version_is_that_of_no_pinned_release() -> Result<()> {
 fn the_second_releases_log_opens_whole() -> Result<()> {
     let log = include_str!("../fixtures/released-3719287/audit.log");
     let output = offline("audit -f - -o json", log)?.ok()?;
-    assert_eq!(output.stderr, "");
+    assert!(!output.stderr.contains("warning"), "{}", output.stderr);
     let runs = output.json()?;
     for line in log.lines() {
         // A run keeps the time and the request of only one of its records.

@@ -32,7 +32,7 @@ const LAYERS: [&str; 21] = [
     "cli/commands",
 ];
 /// The parts that decide. They are plain functions of plain types, and use only each other.
-const PLAIN: [&str; 15] = [
+const PLAIN: [&str; 16] = [
     "text",
     "model",
     "policy",
@@ -42,6 +42,7 @@ const PLAIN: [&str; 15] = [
     "cli/checks",
     "cli/commands/audit/filter",
     "cli/commands/audit/ranking",
+    "cli/commands/audit/reach",
     "cli/commands/doctor/report",
     "cli/commands/doctor/repository/manifests",
     "cli/commands/explain/arithmetic",

@@ -1,6 +1,7 @@
 //! Drives the real binary with no cluster, in seconds.
 #![allow(clippy::unwrap_used, reason = "a panic is how a test's helper fails")]
 
+mod audit_reports;
 mod command_line;
 mod connecting;
 mod doctor_applying;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::support::{BINARY, assert_has, column, command, offline};
 
-const LOG: &str = include_str!("../fixtures/audit-v1.log");
+pub const LOG: &str = include_str!("../fixtures/audit-v1.log");
 
 #[test]
 fn like_attempts_fold_into_one_run() -> Result<()> {
@@ -26,7 +26,7 @@ fn prefixes_noise_overlaps_and_encodings_change_nothing() -> Result<()> {
     let each_line = |before: &str, after: &str| {
         LOG.lines().flat_map(|line| [before, line, after]).collect::<String>().into_bytes()
     };
-    let clean = offline("audit -f - -o json", LOG)?.ok()?.stdout;
+    let clean = offline("audit -f - -o json", LOG)?.ok()?;
     for variant in [
         each_line("[pod/hpa-guard-7c9/hpa-guard] 2026-03-03T09:00:00.000000000Z ", "\n"),
         each_line("{\"level\":\"INFO\",\"message\":\"serving\"}\nFound 2 pods {\n", "\r\n\n"),
@@ -38,8 +38,8 @@ fn prefixes_noise_overlaps_and_encodings_change_nothing() -> Result<()> {
     ] {
         let output = offline("audit -f - -o json", &variant)?.ok()?;
         assert_eq!(
-            (&output.stdout, &*output.stderr),
-            (&clean, ""),
+            (&output.stdout, &output.stderr),
+            (&clean.stdout, &clean.stderr),
             "{}",
             String::from_utf8_lossy(&variant)
         );
@@ -113,7 +113,7 @@ fn following_prints_a_record_before_the_input_ends() -> Result<()> {
 }
 
 /// As the API server logs a write that the guard answered with this record.
-fn audit_event(record: &str, stage: &str) -> Value {
+pub fn audit_event(record: &str, stage: &str) -> Value {
     json!({
         "kind": "Event",
         "apiVersion": "audit.k8s.io/v1",
@@ -139,7 +139,8 @@ fn the_api_servers_audit_log_reads_as_the_guards_own() -> Result<()> {
         items.iter().map(|event| event.with(large.clone()).to_string() + "\n").collect(),
     ] {
         let output = offline("audit -f - -o json", variant)?.ok()?;
-        assert_eq!((&output.stdout, &*output.stderr), (&clean, ""));
+        assert_eq!(output.stdout, clean);
+        assert!(!output.stderr.contains("warning"), "{}", output.stderr);
     }
     Ok(())
 }
@@ -153,7 +154,11 @@ fn a_record_that_a_client_put_into_its_request_is_none() -> Result<()> {
         "requestObject": {"metadata": {"annotations": event["annotations"]}},
     }));
     let output = offline("audit -f - -o json", forged.to_string())?.ok()?;
-    assert_eq!((output.json()?, output.stderr.trim()), (json!([]), "No records match."));
+    assert_eq!(output.json()?, json!([]));
+    assert_eq!(
+        output.stderr,
+        "No records match.\nYou asked for all times. There are no records.\n"
+    );
     Ok(())
 }
 
@@ -198,15 +203,6 @@ fn action_and_reason_select_records() -> Result<()> {
         offline("audit -f - --action kept", LOG)?.stderr,
         &["possible values", "would-be-held"],
     );
-    Ok(())
-}
-
-#[test]
-fn rejected_is_held_and_refused_alike() -> Result<()> {
-    let log = partly_enforced().replace("\"passed\"", "\"refused\"");
-    let runs = offline("audit -f - -o json --action rejected", log)?.ok()?.json()?;
-    assert_eq!(column(&runs, "action"), ["held", "refused"]);
-    assert_eq!(column(&runs, "mode"), ["enforce"; 2]);
     Ok(())
 }
 
@@ -261,9 +257,7 @@ fn a_real_terminal_gets_a_table_that_fits_unless_it_is_wide() -> Result<()> {
         assert_has(&shown, &["USER", "sa:"]);
         assert!(shown.lines().all(|line| line.chars().count() <= 80), "{shown}");
     }
-    assert_eq!(
-        on_terminal(&format!("-f {file} -o wide"))?,
-        offline("audit -f -", LOG)?.ok()?.stdout
-    );
+    let piped = offline("audit -f -", LOG)?.ok()?;
+    assert_eq!(on_terminal(&format!("-f {file} -o wide"))?, piped.stdout + &piped.stderr);
     Ok(())
 }

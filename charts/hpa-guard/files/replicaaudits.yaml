@@ -70,6 +70,9 @@ spec:
                   description: The count in the request.
                   nullable: true
                   type: integer
+                byAutoscaler:
+                  description: The user is one of the chart's `autoscalerUsers`.
+                  type: boolean
                 count:
                   format: int64
                   type: integer

@@ -113,6 +113,9 @@ spec:
             - --events={{ .Values.audit.events }}
             - --replica-audits={{ .Values.audit.replicaAudits }}
             - --retention={{ .Values.audit.retention }}
+            {{- if .Values.audit.replicaAudits }}
+            - --uptime-config-map={{ $name }}-uptime
+            {{- end }}
             - --shutdown-delay={{ .Values.shutdownDelay }}
             - --log-level={{ .Values.logLevel }}
             - --webhook-configuration={{ $name }}

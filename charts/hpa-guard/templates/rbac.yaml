@@ -99,6 +99,12 @@ rules:
     resources: [secrets]
     resourceNames: [{{ include "hpa-guard.ownSecret" . }}]
     verbs: [get, list, watch, create, patch]
+  {{- if .Values.audit.replicaAudits }}
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [{{ $name }}-uptime]
+    verbs: [get, update]
+  {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

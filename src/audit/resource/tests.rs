@@ -32,6 +32,17 @@ fn a_record_that_was_stored_as_passed_opens_with_its_true_words() {
 }
 
 #[test]
+fn an_unconfirmed_change_outlasts_a_rewrite_by_a_pod_that_does_not_know_the_word() {
+    // As release 0.2.0 stores any action that is newer than itself.
+    let mut object = stored();
+    let words = json!({"action": "passed", "reason": "unconfirmed/setting:freeze-set"});
+    json_patch::merge(&mut object["history"][0], &words);
+    let ledger = open(&object).ledger;
+    let Record { action, write, reason, .. } = ledger.latest().unwrap();
+    assert_eq!((*action, *write, &**reason), (Action::Unconfirmed, Via::Setting, "freeze-set"));
+}
+
+#[test]
 fn a_batch_whose_write_succeeded_unheard_is_not_counted_again() {
     let batch = open(&stored()).ledger;
     let mut audit = ReplicaAudit::default();

@@ -98,7 +98,7 @@ impl Options {
     }
 
     fn print(&self, answer: &Answer) -> Result<()> {
-        let record = answer.records.first();
+        let record = answer.all_records().next();
         let outcome = Outcome {
             uid: &answer.uid,
             allowed: answer.refusal.is_none(),

@@ -67,6 +67,10 @@ pub struct Options {
     /// How long a ReplicaAudit keeps a record
     #[arg(long, env = "HPA_GUARD_RETENTION", default_value = "30d", value_parser = at_least::<1>)]
     retention: Duration,
+    /// The ConfigMap, in the server's own namespace, in which the guard pods note when they
+    /// answered and what they dropped, for audit to report
+    #[arg(long, env = "HPA_GUARD_UPTIME_CONFIG_MAP", value_name = "NAME")]
+    uptime_config_map: Option<String>,
     #[command(flatten)]
     certificates: Certificates,
     #[command(flatten)]
@@ -153,6 +157,7 @@ impl Options {
                 events: self.events,
                 namespace_label: self.namespace_label,
                 retention: self.replica_audits.then_some(self.retention),
+                uptime: self.uptime_config_map,
                 shutdown_delay: self.shutdown_delay,
             };
             server::run(config, stdout).await

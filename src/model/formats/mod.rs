@@ -6,3 +6,4 @@ pub mod note;
 pub mod protocol;
 pub(super) mod record;
 mod setting_record;
+pub mod uptime;

@@ -52,6 +52,8 @@ pub enum Action {
     Unfrozen,
     /// An autoscaler's or a namespace's mode was set or removed.
     ModeChanged,
+    /// One of the last three was asked for, and was not seen to be stored. The reason says which.
+    Unconfirmed,
     /// Recorded by a later version in words that this one does not know. The reason has them.
     Other,
 }
@@ -103,6 +105,13 @@ pub struct Record {
     pub hpas: Vec<String>,
     /// The authenticated user.
     pub user: String,
+    /// Who acted as that user. A review does not say, so only the API server's audit log has it.
+    #[serde(skip_deserializing, skip_serializing_if = "String::is_empty")]
+    #[cfg_attr(test, schemars(skip))]
+    pub impersonator: String,
+    /// The user is one of the chart's `autoscalerUsers`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub by_autoscaler: bool,
     /// What the client calls itself.
     pub field_manager: String,
     #[cfg_attr(test, schemars(with = "String"))]
@@ -205,6 +214,7 @@ impl Record {
         };
         numbers(self) == numbers(other)
             && self.writer() == other.writer()
+            && self.impersonator == other.impersonator
             && self.reason == other.reason
             && self.hpas == other.hpas
             // Only the message has a setting's value.
@@ -214,11 +224,6 @@ impl Record {
     /// Whether it counts against its writer. An owner's refusal of the guard's own write does not.
     pub fn is_attempt(&self) -> bool {
         self.action.is_attempt() && self.write != Via::Owner
-    }
-
-    /// Whether the write did not get its count, by being held or by being refused.
-    pub fn was_rejected(&self) -> bool {
-        self.is_attempt() && self.action != Action::Passed && self.mode != Mode::Audit
     }
 
     /// The action, which in mode `audit` is only what would have happened.

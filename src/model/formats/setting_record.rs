@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::annotations::{MODE, PREFIX, SCALE_WRITES, TRUSTED_USERS};
-use crate::model::{Action, Autoscaler, Mode, Record, Via};
+use crate::model::{Action, Autoscaler, Mode, NamespaceObject, Record, Via};
 use crate::text;
 
 const MAX_MESSAGE_BYTES: usize = 600;
@@ -67,6 +67,27 @@ impl Setting {
     }
 }
 
+/// What a namespace's labels set.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct NamespaceSettings {
+    pub mode: Option<Mode>,
+    pub is_ignored: bool,
+}
+
+impl NamespaceSettings {
+    pub fn of(namespace: &NamespaceObject) -> Self {
+        Self { mode: namespace.mode().ok().flatten(), is_ignored: namespace.is_ignored() }
+    }
+
+    pub fn value(self, setting: Setting) -> Option<&'static str> {
+        match setting {
+            Setting::Mode => self.mode.map(Mode::as_str),
+            Setting::Ignore => self.is_ignored.then_some("true"),
+            Setting::TrustedUsers | Setting::ScaleWrites => None,
+        }
+    }
+}
+
 impl Record {
     /// A record of a setting, which names no object and no user yet.
     pub fn bare(action: Action, reason: &str, message: &str, time: Timestamp) -> Self {
@@ -80,6 +101,8 @@ impl Record {
             uid: String::new(),
             hpas: Vec::new(),
             user: String::new(),
+            impersonator: String::new(),
+            by_autoscaler: false,
             field_manager: String::new(),
             write: Via::Setting,
             live: None,
@@ -91,6 +114,12 @@ impl Record {
             message: text::clip(&text::plain(message), MAX_MESSAGE_BYTES),
             patch: Vec::new(),
         }
+    }
+
+    /// The record of a change to a setting, as one that was only asked for.
+    pub fn unconfirmed(self) -> Self {
+        let message = format!("this change was not seen to be stored: {}", self.message);
+        Self { action: Action::Unconfirmed, result: None, message, ..self }
     }
 }
 

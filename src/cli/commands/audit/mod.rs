@@ -3,10 +3,13 @@
 mod filter;
 mod print;
 mod ranking;
+mod reach;
 mod read;
 mod saved_logs;
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
 use clap::Args;
@@ -17,7 +20,10 @@ use strum::VariantArray;
 use self::filter::{Filter, REJECTED};
 use self::print::{cut_notes, runs, summary};
 use self::ranking::WriterTotals;
+use self::reach::Reach;
 use self::read::Scope;
+use self::saved_logs::Telling;
+use crate::audit::log::Entry;
 use crate::cli::cluster::connection;
 use crate::cli::cluster::records::Records;
 use crate::cli::objects::object_name::ObjectName;
@@ -39,10 +45,11 @@ pub struct Options {
     /// Only the workloads that now have these labels, such as team=shop
     #[arg(short = 'l', long, conflicts_with = "filename")]
     selector: Option<String>,
-    /// Only this authenticated user
+    /// Only this authenticated user, or in the API server's log also this impersonator
     #[arg(long)]
     user: Option<String>,
-    /// Only these actions; rejected stands for held and refused
+    /// Only these actions; rejected stands for the held and refused writes that denied someone a
+    /// count
     #[arg(long, value_delimiter = ',', value_parser = outcomes())]
     action: Vec<String>,
     /// Only these reasons, such as hpa-owns-count,frozen
@@ -113,33 +120,40 @@ impl Options {
     }
 
     fn read_logs(&self, filter: &Filter) -> Result<()> {
-        let is_empty = if self.watch {
+        let (is_empty, facts) = if self.watch {
             ensure!(self.filename.len() == 1, "--watch takes one file");
             let mut print = self.run_printer(filter);
             print(Vec::new())?;
-            return saved_logs::each(&self.filename[0], true, &output::warn, |run| {
+            return saved_logs::each(&self.filename[0], true, &output::warn, |entry| {
+                let (Entry::Logged(record) | Entry::Audited(record)) = entry else { return Ok(()) };
+                let run = Arc::new(record).into();
                 if filter.wants(&run) { print(vec![run]) } else { Ok(()) }
             });
         } else if self.summary {
             let mut tally = WriterTotals::default();
-            saved_logs::each_once(&self.filename, &output::warn, |run| {
-                filter.add_run_to(&mut tally, &run);
-            })?;
-            self.print_summary(&tally)? == 0
+            let add = |run, telling| match telling {
+                Telling::First => filter.add_run_to(&mut tally, &run),
+                Telling::Correction => filter.add_correction_to(&mut tally, &run),
+            };
+            let facts = saved_logs::each_once(&self.filename, &output::warn, add)?;
+            (self.print_summary(&tally)? == 0, facts)
         } else {
-            let runs = saved_logs::fold(&self.filename, &output::warn, |run| filter.wants(run))?;
+            let (runs, facts) =
+                saved_logs::fold(&self.filename, &output::warn, |run| filter.wants(run))?;
             let is_empty = runs.is_empty();
             self.run_printer(filter)(runs)?;
-            is_empty
+            (is_empty, facts)
         };
         if is_empty {
             output::note("No records match.");
         }
+        let reach = Reach::of_logs(&facts, filter);
+        print::aside(&print::reach::notes(&reach, filter, !facts.is_damaged), self.output);
         Ok(())
     }
 
     async fn read_cluster(&self, scope: Scope<'_>, filter: &Filter) -> Result<()> {
-        let Records { ledgers, damage } = scope.read().await?;
+        let (Records { ledgers, damage }, facts) = scope.read().await?;
         let wanted =
             |runs: &[Run]| runs.iter().filter(|run| filter.wants(run)).cloned().collect::<Vec<_>>();
         let mut print = self.run_printer(filter);
@@ -158,10 +172,9 @@ impl Options {
 
         damage.iter().for_each(output::warn);
         let cuts: Vec<_> = ledgers.iter().filter_map(|ledger| filter.cut_in(ledger)).collect();
-        cut_notes(&cuts, self.summary && filter.takes_totals()).into_iter().for_each(output::note);
         if shown == 0 && cuts.is_empty() {
             match scope.namespace {
-                Some(name) if read::is_missing_namespace(scope.client, name).await => {
+                Some(name) if facts.namespaces.as_ref().is_ok_and(BTreeMap::is_empty) => {
                     output::note(format_args!("Namespace {name} does not exist."));
                 }
                 _ if self.watch => {}
@@ -169,6 +182,10 @@ impl Options {
                 None => output::note("No records match."),
             }
         }
+        let reach = Reach::of_cluster(&facts, &ledgers, filter, Timestamp::now());
+        let is_whole = cuts.is_empty() && damage.is_empty();
+        print::aside(&print::reach::notes(&reach, filter, is_whole), self.output);
+        print::aside(&cut_notes(&cuts, self.summary && filter.takes_totals()), self.output);
         if self.watch {
             scope.watch(ledgers, &output::warn, |runs| print(wanted(&runs))).await?;
         }

@@ -1,25 +1,22 @@
 //! Reads and watches the ReplicaAudits that a question to `audit` is about.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::pin::pin;
 
 use anyhow::{Context, Result};
 use futures::StreamExt;
-use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::api::core::v1::{ConfigMap, Namespace};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::api::ListParams;
 use kube::runtime::{WatchStreamExt, watcher};
-use kube::{Api, Client};
+use kube::{Api, Client, ResourceExt};
 
-use crate::api;
+use super::reach::{ClusterFacts, Release};
 use crate::audit::resource::ReplicaAudit;
 use crate::cli::cluster::listing;
 use crate::cli::cluster::records::{self, Records};
-use crate::model::{Ledger, ObjectRef, Record, Run, WorkloadRef};
-
-/// Whether the namespace is known not to exist. The user may not be allowed to ask.
-pub async fn is_missing_namespace(client: &Client, namespace: &str) -> bool {
-    matches!(Api::<Namespace>::all(client.clone()).get_opt(namespace).await, Ok(None))
-}
+use crate::model::{Ledger, ObjectRef, Record, Run, WorkloadRef, uptime};
+use crate::{api, text};
 
 /// The ledgers of one namespace or of all, and perhaps only of workloads with certain labels.
 #[derive(Clone, Copy)]
@@ -30,7 +27,7 @@ pub struct Scope<'a> {
 }
 
 impl Scope<'_> {
-    pub async fn read(self) -> Result<Records> {
+    pub async fn read(self) -> Result<(Records, ClusterFacts)> {
         let mut records = records::read(self.client, self.namespace).await?.context(
             "this cluster has no ReplicaAudit resource; install the chart, or read a log with -f",
         )?;
@@ -41,8 +38,43 @@ impl Scope<'_> {
                 .await
                 .context("cannot select by label")?;
         }
+        let runs = records.ledgers.iter().flat_map(|ledger| &ledger.history);
+        let of_namespaces = runs.filter(|run| run.record.kind == "Namespace").cloned().collect();
         self.keep_selected(&mut records.ledgers).await?;
-        Ok(records)
+
+        let (releases, namespaces) = tokio::join!(self.releases(), self.namespaces());
+        let describe = |error| api::describe(&error);
+        let (releases, namespaces) = (releases.map_err(describe), namespaces.map_err(describe));
+        Ok((records, ClusterFacts { releases, namespaces, of_namespaces }))
+    }
+
+    async fn releases(self) -> Result<Vec<Release>> {
+        // From the API server's cache, which spares etcd a walk through every ConfigMap.
+        let params = ListParams::default().labels(uptime::LABEL).match_any();
+        let maps = Api::<ConfigMap>::all(self.client.clone()).list(&params).await?;
+        let read = |map: &ConfigMap| {
+            let data = map.data.as_ref()?;
+            let selector: LabelSelector =
+                serde_json::from_str(data.get(uptime::SELECTOR_KEY)?).ok()?;
+            let uptime = data.get(uptime::KEY).and_then(|json| serde_json::from_str(json).ok());
+            Some(Release {
+                name: text::object(&map.namespace()?, &map.name_any()),
+                selector: selector.try_into().ok()?,
+                uptime: uptime.unwrap_or_default(),
+            })
+        };
+        Ok(maps.iter().filter_map(read).collect())
+    }
+
+    /// With their labels. One that does not exist is left out.
+    async fn namespaces(self) -> Result<BTreeMap<String, BTreeMap<String, String>>> {
+        let api = Api::<Namespace>::all(self.client.clone());
+        // Whoever may view a namespace may get it, but not list them all.
+        let namespaces: Vec<Namespace> = match self.namespace {
+            Some(name) => api.get_opt(name).await?.into_iter().collect(),
+            None => api::list_as(&api, ListParams::default()).await?,
+        };
+        Ok(namespaces.iter().map(|one| (one.name_any(), one.labels().clone())).collect())
     }
 
     /// Hands over the runs that are new or have grown since `known`, oldest first, without end.

@@ -1,7 +1,8 @@
 //! Reads audit records out of saved logs.
 
+use std::cell::Cell;
 use std::collections::{HashMap, HashSet};
-use std::hash::{BuildHasher, RandomState};
+use std::hash::{BuildHasher, Hash, RandomState};
 use std::io::{self, BufRead, BufReader, Read};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -11,10 +12,11 @@ use anyhow::{Context, Result};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use jiff::Timestamp;
 
-use crate::audit::log;
+use super::reach::LogFacts;
+use crate::audit::log::{self, Entry};
 use crate::cli::files::{self, STANDARD_INPUT};
 use crate::model::ledger::MAX_PAUSE;
-use crate::model::{Record, Run};
+use crate::model::{Record, Run, Via};
 
 /// An audit event may hold a request and its answer. A longer line is read in pieces.
 const MAX_LINE_BYTES: u64 = 16 << 20;
@@ -35,12 +37,12 @@ impl Read for Endless {
     }
 }
 
-/// Hands over each record in turn. A damaged one is reported and costs no other.
+/// Hands over each entry in turn. A damaged one is reported and costs no other.
 pub fn each(
     path: &Path,
     follow: bool,
     warn: &dyn Fn(String),
-    mut take: impl FnMut(Run) -> Result<()>,
+    mut take: impl FnMut(Entry) -> Result<()>,
 ) -> Result<()> {
     let (name, mut source) = files::open(path)?;
     if follow && path != Path::new(STANDARD_INPUT) {
@@ -61,9 +63,7 @@ pub fn each(
     {
         for part in String::from_utf8_lossy(&line).split('\r') {
             match log::parse(part) {
-                Ok(records) => {
-                    records.into_iter().try_for_each(|one| take(Arc::new(one).into()))?;
-                }
+                Ok(entries) => entries.into_iter().try_for_each(&mut take)?,
                 Err(error) => warn(format!("{name}:{number}: skipped a record: {error}")),
             }
         }
@@ -88,10 +88,8 @@ impl Seen {
         Self { hasher: RandomState::new(), capacity, latest, earlier, has_forgotten: false }
     }
 
-    fn is_new(&mut self, record: &Record) -> bool {
-        // One write can give several records, such as a freeze and a change of mode.
-        let Record { request_uid, time, reason, name, .. } = record;
-        let fingerprint = self.hasher.hash_one((request_uid, time, reason, name));
+    fn is_new(&mut self, identity: impl Hash) -> bool {
+        let fingerprint = self.hasher.hash_one(identity);
         if self.earlier.contains(&fingerprint) || !self.latest.insert(fingerprint) {
             return false;
         }
@@ -104,17 +102,49 @@ impl Seen {
     }
 }
 
-/// Hands over each record of the logs once, in bounded memory.
+/// How a record is handed over.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Telling {
+    First,
+    /// The guard's log had it already, and the API server's knows better.
+    Correction,
+}
+
+/// Hands over each record of the logs once, but for corrections, in bounded memory.
 pub fn each_once(
     paths: &[PathBuf],
     warn: &dyn Fn(String),
-    mut take: impl FnMut(Run),
-) -> Result<()> {
-    let mut seen = Seen::new(RECORDS_IN_A_GENERATION);
+    mut take: impl FnMut(Run, Telling),
+) -> Result<LogFacts> {
+    let (mut seen, mut facts) = (Seen::new(RECORDS_IN_A_GENERATION), LogFacts::default());
+    let is_damaged = Cell::new(false);
+    let warn_of_damage = |warning| {
+        is_damaged.set(true);
+        warn(warning);
+    };
     for path in paths {
-        each(path, false, warn, |run| {
-            if seen.is_new(&run.record) {
-                take(run);
+        each(path, false, &warn_of_damage, |entry| {
+            let (record, is_audited) = match entry {
+                Entry::Logged(record) => (record, false),
+                Entry::Audited(record) => (record, true),
+                Entry::Missed(time) => {
+                    facts.missed_seconds.insert(time.as_second());
+                    return Ok(());
+                }
+                Entry::Dropped(time, records) => {
+                    facts.dropped.insert(time, records);
+                    return Ok(());
+                }
+            };
+            facts.add_record(&record, is_audited);
+            // One write can give several records, such as a freeze and a change of mode.
+            let identity = (&record.request_uid, record.time, &record.reason, &record.name);
+            let knows_more =
+                is_audited && (record.write == Via::Setting || !record.impersonator.is_empty());
+            match (seen.is_new(identity), knows_more && seen.is_new((identity, "audited"))) {
+                (true, _) => take(Arc::new(record).into(), Telling::First),
+                (false, true) => take(Arc::new(record).into(), Telling::Correction),
+                (false, false) => {}
             }
             Ok(())
         })?;
@@ -125,7 +155,8 @@ pub fn each_once(
              counted twice; if these logs overlap, pass them through sort -u"
         ));
     }
-    Ok(())
+    facts.is_damaged = is_damaged.get();
+    Ok(facts)
 }
 
 /// One record. Those in a row that differ in nothing else share the rest.
@@ -133,6 +164,7 @@ struct Attempt {
     time: Timestamp,
     request_uid: String,
     rest: Arc<Record>,
+    telling: Telling,
 }
 
 /// The runs of like attempts. Logs may overlap and come in any order.
@@ -140,9 +172,14 @@ pub fn fold(
     paths: &[PathBuf],
     warn: &dyn Fn(String),
     wanted: impl Fn(&Run) -> bool,
-) -> Result<Vec<Run>> {
+) -> Result<(Vec<Run>, LogFacts)> {
     let mut by_writer: HashMap<_, Vec<Attempt>> = HashMap::new();
-    each_once(paths, warn, |run| {
+    let mut corrected = HashSet::new();
+    let facts = each_once(paths, warn, |run, telling| {
+        if telling == Telling::Correction {
+            let Record { request_uid, time, reason, .. } = &*run.record;
+            corrected.insert((request_uid.clone(), *time, reason.clone()));
+        }
         if !wanted(&run) {
             return;
         }
@@ -155,18 +192,23 @@ pub fn fold(
             Some(last) if *last.rest == rest => Arc::clone(&last.rest),
             _ => Arc::new(rest),
         };
-        attempts.push(Attempt { time, request_uid, rest });
+        attempts.push(Attempt { time, request_uid, rest, telling });
     })?;
 
     let mut runs = Vec::new();
     for mut attempts in by_writer.into_values() {
+        attempts.retain(|Attempt { time, request_uid, rest, telling }| {
+            corrected.is_empty()
+                || *telling == Telling::Correction
+                || !corrected.contains(&(request_uid.clone(), *time, rest.reason.clone()))
+        });
         attempts.sort_by_key(|attempt| attempt.time);
         let continues = |earlier: &Attempt, later: &Attempt| {
             earlier.rest.is_like(&later.rest)
                 && later.time.duration_since(earlier.time) <= MAX_PAUSE
         };
         runs.extend(attempts.chunk_by(continues).filter_map(|like| {
-            let (first, Attempt { time, request_uid, rest }) = (like.first()?, like.last()?);
+            let (first, Attempt { time, request_uid, rest, .. }) = (like.first()?, like.last()?);
             let record =
                 Record { time: *time, request_uid: request_uid.clone(), ..Record::clone(rest) };
             Some(Run {
@@ -176,7 +218,7 @@ pub fn fold(
             })
         }));
     }
-    Ok(runs)
+    Ok((runs, facts))
 }
 
 #[cfg(test)]
@@ -185,11 +227,11 @@ mod tests {
 
     #[test]
     fn only_the_latest_records_are_remembered_and_forgetting_is_noticed() {
-        let (mut seen, record) = (Seen::new(10), |second| Record::sample("a", 1, second));
-        assert!((0..19).all(|second| seen.is_new(&record(second))));
-        assert!(!seen.is_new(&record(0)) && !seen.has_forgotten);
-        assert!((19..1_005).all(|second| seen.is_new(&record(second))));
-        assert!(!seen.is_new(&record(995)) && seen.has_forgotten);
+        let (mut seen, record) = (Seen::new(10), |second| (second, "web"));
+        assert!((0..19).all(|second| seen.is_new(record(second))));
+        assert!(!seen.is_new(record(0)) && !seen.has_forgotten);
+        assert!((19..1_005).all(|second| seen.is_new(record(second))));
+        assert!(!seen.is_new(record(995)) && seen.has_forgotten);
         assert_eq!(seen.latest.len() + seen.earlier.len(), 15);
     }
 }

@@ -14,6 +14,7 @@ use self::standings::Standing;
 pub use self::standings::{Evidence, MissingEvidence, Risk, Standings, State, UnknownWriter};
 use super::actor::Actor;
 use crate::cli::objects::last_write::SpecWriter;
+use crate::model::ledger::waiting::may_be_waiting;
 use crate::model::writer::{LAST_APPLIED, ManifestStore};
 use crate::model::{Action, Run, Tool, Via};
 use crate::policy::{Manifest, Reason};
@@ -128,15 +129,17 @@ impl WriterEvidence<'_> {
         } else {
             MissingEvidence::Deploy
         });
-        let Some(Run { record, last_seen, .. }) = latest else {
+        let Some(run @ Run { record, last_seen, .. }) = latest else {
             return if is_disowning {
                 Some(Standing::Fixed)
             } else {
                 (applies || is_helm).then_some(doubt)
             };
         };
-        let has_written_since =
-            written.is_some_and(|at| at.duration_since(*last_seen) > CLOCK_SKEW);
+        let has_written_since = written.is_some_and(|at| {
+            at.duration_since(*last_seen) > CLOCK_SKEW
+                && !may_be_waiting(self.history, run, at, now - RECORD_DELAY)
+        });
         let is_unheld = written.is_some_and(|at| now.duration_since(at) > RECORD_DELAY);
         let is_cured =
             has_written_since && is_unheld && (self.guard == GuardRole::Recording || is_disowning);

@@ -56,6 +56,19 @@ fn resets() -> [Vec<Rescale>; 1] {
 }
 
 #[test]
+fn a_write_whose_record_may_still_wait_is_no_cure() {
+    let writers = [writer("operator", "applies late"), writer(HPA.0, HPA.1)];
+    for (count, now, expected) in
+        [(1, 130, State::Fixed), (9, 130, State::StillAsks), (9, 300, State::Fixed)]
+    {
+        let history =
+            [Run { count, first_seen: at(0), ..held("operator", "hpa-owns-count", 1, 60) }];
+        let seen = WriterEvidence { writers: &writers, ..guarded(&history) };
+        assert_eq!(seen.standings(at(now)).state(), expected, "{count} at {now}");
+    }
+}
+
+#[test]
 fn a_stored_manifest_has_the_last_word_on_its_tool() {
     let history = [held(CLIENT_SIDE_APPLY, "hpa-owns-count", 1, 9), held("helm", "frozen", 2, 9)];
     let applied = |last_applied| WriterEvidence { last_applied, ..guarded(&history[..1]) };

@@ -8,7 +8,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
-pub use super::setting_record::Setting;
+pub use super::setting_record::{NamespaceSettings, Setting};
 use crate::model::{Action, Mode, Record};
 
 /// Takes over the totals of the writers that no longer fit.
@@ -339,6 +339,8 @@ impl Ledger {
         }
     }
 }
+
+pub mod waiting;
 
 #[cfg(test)]
 mod tests;

@@ -1,14 +1,25 @@
 //! What `audit` prints.
 
+pub mod reach;
 pub mod runs;
 pub mod summary;
 #[cfg(test)]
 mod tests;
 
 use super::filter::Cut;
+use crate::cli::terminal::rows::RowFormat;
+use crate::cli::terminal::{output, table};
 
 /// Further workloads whose history was cut are only counted.
 const MAX_NAMED_CUTS: usize = 5;
+
+/// Prints notes on standard error, so that the rows keep the shape that programs rely on.
+pub fn aside(notes: &[String], format: RowFormat) {
+    let width = format.page().width();
+    for note in notes {
+        table::paragraph(note, width).trim_start().lines().for_each(output::note);
+    }
+}
 
 /// The notes that say which part of the history is no longer stored.
 pub fn cut_notes(cuts: &[Cut], is_in_totals: bool) -> Vec<String> {

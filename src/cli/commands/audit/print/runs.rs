@@ -8,12 +8,14 @@ use jiff::Timestamp;
 use crate::cli::terminal::output;
 use crate::cli::terminal::rows::{RowFormat, Rows};
 use crate::cli::terminal::table::{self, Cell, Column};
-use crate::model::Run;
 use crate::model::ledger::Setting;
+use crate::model::{Record, Run};
 use crate::text;
 
+/// A new column goes at the end, since programs count them.
 const CSV_HEADER: &str = "firstSeen,lastSeen,namespace,kind,name,hpas,user,fieldManager,write,\
-                          live,asked,result,action,reason,mode,count,message";
+                          live,asked,result,action,reason,mode,count,message,time,\
+                          requestUid,apiVersion,uid,patch,byAutoscaler,impersonator";
 
 pub fn rows(format: RowFormat, options: table::Options, spans_namespaces: bool) -> Rows {
     Rows::new(format, options, &columns(spans_namespaces), CSV_HEADER)
@@ -83,7 +85,7 @@ pub fn row(run: &Run, now: Timestamp) -> Vec<Cell> {
             text::object(&record.kind, &record.name),
             text::object(short_kind, &record.name),
         ),
-        Cell::user(&record.user),
+        Cell::either(users(record, str::to_owned), users(record, table::short_user)),
         record.field_manager.as_str().into(),
         live.into(),
         asked.into(),
@@ -94,11 +96,21 @@ pub fn row(run: &Run, now: Timestamp) -> Vec<Cell> {
     ]
 }
 
+/// `admin as ci`, for an impersonated user.
+fn users(Record { user, impersonator, .. }: &Record, spell: fn(&str) -> String) -> String {
+    match impersonator.as_str() {
+        "" => spell(user),
+        impersonator => format!("{} as {}", spell(impersonator), spell(user)),
+    }
+}
+
 fn sentence(Run { record, count, last_seen, .. }: &Run) -> String {
     let workload = text::object(&record.kind, &record.name);
     format!(
         "{last_seen:.0} {}/{workload} x{count} {}: {}",
-        record.namespace, record.user, record.message
+        record.namespace,
+        users(record, str::to_owned),
+        record.message
     )
 }
 
@@ -109,7 +121,7 @@ fn numbers(Run { record, .. }: &Run) -> [String; 3] {
 
 fn csv_row(run: &Run) -> Vec<String> {
     let (record, [live, asked, result]) = (&run.record, numbers(run));
-    let cells: [&str; 17] = [
+    let cells: [&str; 24] = [
         &run.first_seen.to_string(),
         &run.last_seen.to_string(),
         &record.namespace,
@@ -127,6 +139,13 @@ fn csv_row(run: &Run) -> Vec<String> {
         record.mode.as_str(),
         &run.count.to_string(),
         &record.message,
+        &record.time.to_string(),
+        &record.request_uid,
+        &record.api_version,
+        &record.uid,
+        &serde_json::json!(record.patch).to_string(),
+        &record.by_autoscaler.to_string(),
+        &record.impersonator,
     ];
     cells.map(String::from).into()
 }

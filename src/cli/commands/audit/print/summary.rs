@@ -9,7 +9,8 @@ use crate::cli::terminal::table::{self, Cell, Column};
 use crate::text;
 
 const CSV_HEADER: &str = "user,fieldManager,held,refused,passed,workloads,podsAtStake,\
-                          mostPodsAtOnce,notes,fix,wouldBeHeld,wouldBeRefused,namespaces";
+                          mostPodsAtOnce,notes,fix,wouldBeHeld,wouldBeRefused,namespaces,\
+                          firstSeen,lastSeen,autoscaler";
 
 pub fn print(
     summaries: &[WriterSummary],
@@ -81,7 +82,8 @@ pub fn row(one: &WriterSummary) -> Vec<Cell> {
 fn csv_row(one: &WriterSummary) -> Vec<String> {
     let names = [one.user.clone(), one.field_manager.clone()];
     let advice = [one.notes.join("; "), one.fix.clone()];
-    let later = unenforced(one).into_iter().chain([namespaces(one, " ")]);
+    let last = [one.first_seen.to_string(), one.last_seen.to_string(), one.autoscaler.to_string()];
+    let later = unenforced(one).into_iter().chain([namespaces(one, " ")]).chain(last);
     names.into_iter().chain(numbers(one)).chain(advice).chain(later).collect()
 }
 

@@ -53,6 +53,7 @@ struct WriterOnWorkload {
     /// Whether `scale-writes: keep` would have stopped one of them.
     could_be_kept: bool,
     streaks: Streaks,
+    impersonators: BTreeSet<String>,
 }
 
 impl WriterOnWorkload {
@@ -121,6 +122,13 @@ impl WriterTotals {
         }
     }
 
+    pub fn note_impersonator(&mut self, record: &Record) {
+        if record.is_attempt() && !record.impersonator.is_empty() {
+            let conduct = self.conduct(record.writer(), record.workload());
+            conduct.impersonators.insert(record.impersonator.clone());
+        }
+    }
+
     /// The busiest writer first, and autoscalers last.
     pub fn rank(&self) -> Vec<WriterSummary> {
         // Keeping scale writes would stop an HPA controller that the guard does not know.
@@ -141,6 +149,7 @@ impl WriterTotals {
     fn observe(&mut self, run: &Run) -> Option<&mut WriterOnWorkload> {
         let record = &*run.record;
         self.note_follow_up(record);
+        self.note_impersonator(record);
         if !record.is_attempt() {
             return None;
         }
@@ -185,6 +194,9 @@ impl WriterTotals {
             let case = conduct.habit().map(|habit| Case { habit, is_unprotected, owner });
             worst = worst.max(case);
         }
+        let impersonators: BTreeSet<_> =
+            workloads.values().flat_map(|conduct| &conduct.impersonators).collect();
+        notes.extend(impersonators.iter().map(|name| format!("was impersonated by {name}")));
         // Under a name that its platform chose, an HPA controller shows by what it does.
         let is_refused_scaler = actor.may_be_hpa_controller()
             && workloads.values().all(|conduct| {
