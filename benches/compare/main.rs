@@ -11,6 +11,7 @@ mod growth;
 mod hand_back;
 mod idle_webhook;
 mod mass_hand_back;
+mod repeats;
 mod report;
 mod soak;
 mod stage;
@@ -32,6 +33,8 @@ enum Case {
     Oversized,
     /// The offline commands, on ten times the input
     Growth,
+    /// Bytes put into etcd for a repeated hold; it takes 20 minutes
+    Repeats,
     /// Reviews a second, sent straight to the guard
     Direct,
     /// Time and memory, by the size of the review
@@ -96,7 +99,10 @@ async fn main() -> Result<()> {
     if arguments.wants(&[Case::Growth]) {
         growth::run(&binary, &mut report)?;
     }
-    let needs_stage = |case: &Case| ![Case::Oversized, Case::Growth].contains(case);
+    if arguments.wants(&[Case::Repeats]) {
+        repeats::run(&binary, &mut report).await?;
+    }
+    let needs_stage = |case: &Case| ![Case::Oversized, Case::Growth, Case::Repeats].contains(case);
     if arguments.cases.is_empty() || arguments.cases.iter().any(needs_stage) {
         let stage = Stage::set_up(&binary).await?;
         with_few_hpas(&stage, &arguments, &mut report).await?;
