@@ -216,7 +216,7 @@ async fn repeats_are_stored_less_and_less_often_but_at_least_every_five_minutes(
     let operator = Operator::new();
     operator.ask(1, 3, 200, 6).await;
     let seconds: Vec<_> = operator.mock.written.lock().iter().map(|&(_, at)| at).collect();
-    assert_eq!((&seconds[..6], seconds.len()), (&[0, 6, 12, 38, 88, 183][..], 9));
+    assert_eq!((&seconds[..3], seconds.len()), (&[0, 6, 72][..], 6));
     assert!(seconds.windows(2).all(|pair| pair[1] - pair[0] <= 300 + 6 + 5), "{seconds:?}");
     operator.outbox.flush(Duration::from_secs(1)).await;
     assert_eq!(operator.stored(), 200);
@@ -233,7 +233,7 @@ async fn news_waits_for_no_repeat() {
         // Only another ask starts with short waits again.
         let writes = operator.writes();
         operator.ask(count, live, 2, 6).await;
-        assert_eq!(operator.writes() - writes, if count == 1 { 0 } else { 2 });
+        assert_eq!(operator.writes() - writes, usize::from(count != 1));
     }
 }
 

@@ -59,7 +59,7 @@ fn resets() -> [Vec<Rescale>; 1] {
 fn a_write_whose_record_may_still_wait_is_no_cure() {
     let writers = [writer("operator", "applies late"), writer(HPA.0, HPA.1)];
     for (count, now, expected) in
-        [(1, 130, State::Fixed), (9, 130, State::StillAsks), (9, 300, State::Fixed)]
+        [(1, 130, State::Fixed), (9, 130, State::StillAsks), (9, 420, State::Fixed)]
     {
         let history =
             [Run { count, first_seen: at(0), ..held("operator", "hpa-owns-count", 1, 60) }];

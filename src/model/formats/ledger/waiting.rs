@@ -5,15 +5,18 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{Run, sum};
 
-/// People and pipelines repeat a deploy this often, and then look for its record.
-pub const PROMPT_ATTEMPTS: u64 = 3;
+/// A person who is held tries once more, and then looks for the record.
+pub const PROMPT_ATTEMPTS: u64 = 2;
+/// An operator on a timer of seconds reaches the longest wait in two steps.
+const GROWTH: i32 = 5;
 /// A repeat that comes later than this is a first attempt again. So the stored time of an ask
 /// that goes on is never older than twice this, and the ask is still reported if it is stranded.
 pub const LONGEST_WAIT: SignedDuration = SignedDuration::from_mins(5);
 
-/// A repeat waits for as long as its writer has been at it, so each wait doubles the last.
+/// The longer its writer has been at it, the longer a repeat waits.
 pub fn wait_of_repeat(first_attempt: Timestamp, repeat: Timestamp) -> SignedDuration {
-    repeat.duration_since(first_attempt).clamp(SignedDuration::ZERO, LONGEST_WAIT)
+    let wait = repeat.duration_since(first_attempt).saturating_mul(GROWTH);
+    wait.clamp(SignedDuration::ZERO, LONGEST_WAIT)
 }
 
 /// Whether a write at that time may be a repeat of `run` that a guard pod has yet to store.
