@@ -319,3 +319,20 @@ async fn hostile_names_stay_text_and_old_records_are_pruned() -> Result<()> {
     .await?;
     Ok(())
 }
+
+#[tokio::test]
+async fn a_repeat_that_waits_is_stored_when_its_autoscaler_changes() -> Result<()> {
+    // At this pace the repeat would wait for longer than a test does.
+    const TIMER: Duration = Duration::from_secs(25);
+    let (lab, web) = start("--set replicaCount=1").await?;
+    hold_and_rest(&lab.api, &web, 1).await?;
+    tokio::time::sleep(TIMER).await;
+    hold_and_rest(&lab.api, &web, 1).await?;
+    counted(&lab, 2).await?;
+    hold_and_rest(&lab.api, &web, 1).await?;
+    assert_has(lab.hpa_guard("audit").await?.ok()?.stderr, &["may not be counted yet"]);
+
+    let wider = json!({}).with_spec(json!({"maxReplicas": 7}));
+    lab.api.merge(&content_hpa(&web), "", &wider).await?.ok()?;
+    counted(&lab, 3).await.map(drop)
+}
