@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 
 use self::State::{
     Deleting, Failed, JustStarted, NeverReady, NoLongerReady, Pending, Ready, Renamed, Stray,
+    Succeeded,
 };
 use crate::support::options;
 
@@ -27,6 +28,7 @@ enum State {
     JustStarted,
     Pending,
     Failed,
+    Succeeded,
     Deleting,
     /// Only a sample, with no pod.
     Stray,
@@ -129,6 +131,25 @@ fn renamed_containers() -> Vec<Case> {
         (&average, 900, Some(900)),
     ];
     (1..).zip(rows).map(case).collect()
+}
+
+/// Kubernetes 1.38 leaves out a pod that has succeeded, and a pod's overhead.
+fn changed_in_1_38() -> [Case; 2] {
+    let case = |name: &str, pods, pod_spec| Case {
+        name: name.to_owned(),
+        current: 2,
+        pods,
+        pod_spec,
+        hpa_spec: json!({}),
+        total: 0,
+        expected: None,
+    };
+    let (idle, busy) = ((Ready, 1000, Some(200)), (Ready, 1000, Some(1000)));
+    let heavy = json!({"runtimeClassName": "heavy", "resources": {"requests": {"cpu": "2"}}});
+    [
+        case("succeeded", vec![idle, idle, (Succeeded, 1000, None)], json!({})),
+        case("overhead", vec![busy, busy], heavy),
+    ]
 }
 
 /// The controller goes on reading v1beta1. This version has no samples.
@@ -253,7 +274,7 @@ impl Case {
         let existing = self
             .pods
             .iter()
-            .filter(|(state, ..)| !matches!(state, Stray | Failed | Deleting))
+            .filter(|(state, ..)| !matches!(state, Stray | Failed | Succeeded | Deleting))
             .count();
         lab.api
             .merge(&target, "/status", &json!({"status": {"replicas": existing.max(1)}}))
@@ -323,6 +344,7 @@ impl Case {
             NoLongerReady => running(900, 100, false),
             JustStarted => running(0, 0, true),
             Failed => json!({"status": {"phase": "Failed"}}),
+            Succeeded => json!({"status": {"phase": "Succeeded"}}),
             Pending => json!({}),
             Ready | Deleting | Stray | Renamed => running(900, 800, true),
         };
@@ -366,7 +388,11 @@ impl Case {
 async fn explain_agrees_with_the_controller_on_upstreams_table_and_on_random_cases() -> Result<()> {
     let lab = Lab::start(Options { controllers: "", ..options() }).await?;
     prefer_a_later_metrics_api(&lab).await?;
-    let chosen = upstream_table().into_iter().chain(renamed_containers());
+    let runtime = json!({"handler": "heavy", "overhead": {"podFixed": {"cpu": "2"}}});
+    lab.api
+        .create(&cluster_scoped("node.k8s.io/v1", "RuntimeClass", "heavy").with(runtime))
+        .await?;
+    let chosen = upstream_table().into_iter().chain(renamed_containers()).chain(changed_in_1_38());
     let cases: Vec<_> = chosen.chain((0..RANDOM_CASES).map(random_case)).collect();
     let explain = async |(number, case): (usize, &Case)| {
         let home = format!("case-{number}");

@@ -62,6 +62,7 @@ async fn a_stranded_count_and_a_stuck_operator_are_found_and_their_fixes_work() 
     let lab = guarded("--set replicaCount=1").await?;
     lab.define("example.com/v1", "Cache", json!({})).await?;
     let cache = named("example.com/v1", "Cache", "main").with_spec(json!({"size": 2, "port": 80}));
+    let cache = cache.with(json!({"status": {"size": 2}}));
     let owned = deployment("main-pods", 3).with(controlled_by(&lab, &cache).await?);
     let web = deployment("web", 3);
     for workload in [&owned, &web] {

@@ -1,7 +1,7 @@
 //! What `doctor -f` makes of objects that are more than an HPA and its Deployment.
 
 use anyhow::Result;
-use lab::objects::{Edit, deployment, hpa, named, template, text, workload};
+use lab::objects::{Edit, deployment, hpa, named, template, text, utilization, workload};
 use serde_json::{Value, json};
 
 use crate::support::{assert_has, column, offline};
@@ -288,6 +288,55 @@ fn a_custom_kind_has_its_count_where_its_definition_says() -> Result<()> {
         let findings =
             check(&json!([definition, store.with_spec(spec), hpa("web", &store, 1, 5)]))?;
         assert_eq!(column(&findings, "code"), expected, "{findings}");
+    }
+    Ok(())
+}
+
+#[test]
+fn a_target_is_suspect_only_if_the_limits_keep_the_hpa_from_acting_on_it() -> Result<()> {
+    let limited = |limit: &str| {
+        let resources = json!({"requests": {"cpu": "500m"}, "limits": {"cpu": limit}});
+        json!({"name": "app", "resources": resources})
+    };
+    let unlimited = json!({"name": "proxy", "resources": {"requests": {"cpu": "1m"}}});
+    let at = |percent| {
+        hpa("web", &web(), 2, 10).with_spec(json!({"metrics": [utilization("cpu", percent)]}))
+    };
+    let exact = json!({"behavior": {"scaleUp": {"tolerance": 0}}});
+    for (containers, autoscaler, words) in [
+        (json!([limited("1")]), at(400), Some("200% of the request, so the target of 400% is")),
+        (json!([limited("500m")]), at(95), Some("tolerance of 10%")),
+        (json!([limited("1")]), averaging("cpu", &json!(2)), Some("lower the target to 800m")),
+        (json!([limited("500m")]), at(95).with_spec(exact), None),
+        (json!([limited("500m")]), at(90), None),
+        (json!([limited("1"), unlimited]), at(400), None),
+        (json!([limited("${LIMIT}")]), at(400), None),
+    ] {
+        let workload = web().with_spec(json!({"template": {"spec": {"containers": containers}}}));
+        let found = check(&json!([workload, autoscaler]))?;
+        assert_eq!(column(&found, "code"), words.map(|_| "suspect-target").as_slice(), "{found}");
+        assert_has(found.to_string(), words.as_slice());
+    }
+    Ok(())
+}
+
+#[test]
+fn a_missing_targets_one_likeness_is_named_and_its_fix_finds_it() -> Result<()> {
+    let uncounted = |kind, name| workload(kind, name, 1).with_spec(json!({"replicas": null}));
+    let lost = hpa("scaler", &deployment("store", 1), 2, 10);
+    for (kind, name) in [("StatefulSet", "store"), ("Deployment", "shop-store")] {
+        let meant = uncounted(kind, name);
+        let found = check(&json!([meant, web(), lost]))?;
+        assert_has(text(&found, "/0/message"), &[&format!("but there is {kind} {name},")]);
+        let fix = text(&found, "/0/fix").trim_start_matches("spec: ").split("  # ").next();
+        let mended = lost.with_spec(serde_json::from_str(fix.unwrap_or_default())?);
+        assert_eq!(check(&json!([meant, web(), mended]))?, json!([]));
+    }
+    let [one, other] = ["store-a", "store-b"].map(|name| uncounted("Deployment", name));
+    for objects in [json!([one, other, lost]), json!([one, hpa("a", &one, 1, 2), lost])] {
+        let found = check(&objects)?;
+        assert_eq!(column(&found, "code"), ["missing-target"]);
+        assert!(!text(&found, "/0/message").contains("there is"), "{found}");
     }
     Ok(())
 }

@@ -1,118 +1,61 @@
-//! Autoscalers that can add no pods, and targets that keep them there.
+//! Autoscalers that can add no pods, and pods that are wanted and do not run.
 
+use jiff::Timestamp;
 use serde_json::json;
 
 use super::Severity::{Info, Warning};
 use super::fixes::{change_spec, on_hpa};
-use super::{Code, Finding, ScaledWorkload};
-use crate::cli::objects::Quantity;
-use crate::cli::objects::hpa::{Direction, Hpa, Metric, MetricTarget};
+use super::suspect_targets::{SuspectTarget, suspect};
+use super::{Code, Finding, ScaledWorkload, controller};
+use crate::cli::objects::hpa::{Direction, Hpa};
+use crate::cli::objects::pods::Pod;
+use crate::cli::objects::readiness::{Obstacle, Readiness};
 use crate::cli::objects::workload::Workload;
+use crate::text;
 
-/// No container runs in less, and no pod is meant to average more.
-const LEAST_MEMORY: Quantity = Quantity(1_000_000 * 1000);
-const MOST_CPU: Quantity = Quantity(100 * 1000);
-
-/// Why more pods may never bring a metric down to its target.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SuspectTarget {
-    MemoryWithoutUnit(Quantity),
-    ValueTarget,
-    IdleMemory,
-}
-
-impl SuspectTarget {
-    pub fn about(metric: &Metric) -> Option<Self> {
-        let is_memory = metric.is_resource("memory");
-        match metric.target {
-            MetricTarget::Average(bytes) if is_memory && bytes.0 < LEAST_MEMORY.0 => {
-                Some(Self::MemoryWithoutUnit(bytes))
-            }
-            MetricTarget::Value(_) => Some(Self::ValueTarget),
-            _ => is_memory.then_some(Self::IdleMemory),
-        }
+/// Pods that are merely starting are reported only where they put a higher maximum in doubt.
+pub fn pods_not_running(
+    autoscaled: &ScaledWorkload,
+    workload: &Workload,
+    pods: &[&Pod],
+    now: Timestamp,
+) -> Option<Finding> {
+    let readiness = Readiness::of(workload, pods).filter(|readiness| readiness.is_short())?;
+    let Obstacle { cause, pod, is_lasting } = readiness.obstacle(workload, pods, now);
+    let wants_more = full(autoscaled, workload).is_some_and(|hpa| hpa.reports("TooManyReplicas"));
+    let is_reported =
+        autoscaled.scaling().any(|hpa| controller::no_ready_pods(hpa, autoscaled, pods).is_some());
+    if !wants_more && (!is_lasting || is_reported) {
+        return None;
     }
+    let (reference, hpa) = (&workload.reference, autoscaled.first());
+    let command = pod.map_or_else(
+        || reference.kubectl("describe"),
+        |pod| text::kubectl("describe", hpa.namespace(), &text::object("pod", &pod.metadata.name)),
+    );
+    let message = format!("{} {}, and {cause}", workload.title(), readiness.predicate());
+    let fix = format!("{command}  # mend what it shows before you ask for more pods");
+    Some(Finding::on(hpa, Code::PodsNotRunning, Warning, message, fix))
+}
 
-    pub fn cause(self, metric: &str) -> String {
-        match self {
-            Self::MemoryWithoutUnit(amount) => format!(
-                "the memory target {amount} is {} bytes, which every pod is above",
-                amount.in_units()
-            ),
-            Self::ValueTarget => format!(
-                "the Value target of {metric} multiplies the count on each sync, unless more pods \
-                 lower the metric"
-            ),
-            Self::IdleMemory => "memory per pod may not fall with more pods, because many \
-                                 programs use as much when idle"
-                .to_owned(),
-        }
+/// The autoscaler with the highest maximum, if the workload is there.
+fn full<'a>(autoscaled: &'a ScaledWorkload, workload: &Workload) -> Option<&'a Hpa> {
+    let range = autoscaled.autoscalers.range();
+    let widest = autoscaled.scaling().find(|hpa| hpa.max() == range.max);
+    (workload.replicas >= Some(range.max) && range.min < range.max)
+        .then(|| widest.unwrap_or(autoscaled.first()))
+}
+
+pub fn check(autoscaled: &ScaledWorkload, workload: &Workload, pods: &[&Pod]) -> Vec<Finding> {
+    if autoscaled.autoscalers.is_paused() {
+        return Vec::new();
     }
-
-    fn advice(self) -> String {
-        match self {
-            Self::MemoryWithoutUnit(amount) => {
-                let meant = if amount.0 % 1000 == 0 { amount.0 / 1000 } else { amount.0 };
-                format!("# give the target a unit, such as {meant}Mi")
-            }
-            Self::ValueTarget => {
-                "# if the figure is meant for each pod, make it an AverageValue target".to_owned()
-            }
-            Self::IdleMemory => "# if an idle pod is above the target, raise the memory request \
-                                 or the target, or scale on another metric"
-                .to_owned(),
-        }
-    }
-}
-
-fn suspect(hpa: &Hpa, index: usize, message: &str, advice: &str) -> Finding {
-    let fix = match (&hpa.origin, hpa.autoscaler.keda) {
-        (None, false) => format!("{}  {advice}", on_hpa("edit", hpa)),
-        _ => advice.to_owned(),
-    };
-    Finding::on(hpa, Code::SuspectTarget, Warning, message, fix)
-        .at_field(&hpa.metric_pointer(index))
-}
-
-/// Targets that lack a unit, and so are wrong whatever the load.
-pub fn missing_units(hpa: &Hpa) -> impl Iterator<Item = Finding> {
-    hpa.spec.metrics.iter().enumerate().filter_map(move |(index, metric)| {
-        let pointer = hpa.metric_pointer(index) + "/";
-        let (message, advice) = match (SuspectTarget::about(metric), metric.target) {
-            (Some(doubt @ SuspectTarget::MemoryWithoutUnit(_)), _) => {
-                (doubt.cause(&metric.name) + ", so it always asks for more", doubt.advice())
-            }
-            (_, MetricTarget::Average(cores))
-                if metric.is_resource("cpu") && cores.0 >= MOST_CPU.0 =>
-            {
-                (
-                    format!(
-                        "the cpu target {cores} is {cores} cores a pod, so it never asks for more"
-                    ),
-                    format!("# give the target a unit, such as {cores}m"),
-                )
-            }
-            _ => return None,
-        };
-        let is_variable = hpa.variables.iter().any(|variable| variable.starts_with(&pointer));
-        (!is_variable).then(|| suspect(hpa, index, &message, &advice))
-    })
-}
-
-pub fn check(autoscaled: &ScaledWorkload, workload: &Workload) -> Vec<Finding> {
-    let (set, hpa) = (&autoscaled.autoscalers, autoscaled.first());
-    let range = set.range();
     // A higher maximum would change nothing.
     if let Some(disabled) = autoscaled.scaling().find(|hpa| hpa.has_disabled(Direction::Up)) {
         return vec![scale_up_disabled(autoscaled, disabled)];
     }
-    match workload.replicas {
-        Some(replicas) if replicas >= range.max && range.min < range.max => {
-            let widest = autoscaled.scaling().find(|hpa| hpa.max() == range.max);
-            at_maximum(autoscaled, widest.unwrap_or(hpa))
-        }
-        _ => Vec::new(),
-    }
+    let full = full(autoscaled, workload);
+    full.map(|hpa| at_maximum(autoscaled, hpa, Readiness::of(workload, pods))).unwrap_or_default()
 }
 
 fn scale_up_disabled(autoscaled: &ScaledWorkload, hpa: &Hpa) -> Finding {
@@ -130,7 +73,11 @@ fn scale_up_disabled(autoscaled: &ScaledWorkload, hpa: &Hpa) -> Finding {
     Finding::on(hpa, Code::ScaleUpDisabled, Warning, message, fix)
 }
 
-fn at_maximum(autoscaled: &ScaledWorkload, hpa: &Hpa) -> Vec<Finding> {
+fn at_maximum(
+    autoscaled: &ScaledWorkload,
+    hpa: &Hpa,
+    readiness: Option<Readiness>,
+) -> Vec<Finding> {
     let finding = |severity, wish: &str, fix: &str| {
         let message = format!("it is at its maximum of {}, and {wish}", hpa.max());
         Finding::on(hpa, Code::AtMaximum, severity, message, fix)
@@ -147,7 +94,15 @@ fn at_maximum(autoscaled: &ScaledWorkload, hpa: &Hpa) -> Vec<Finding> {
         .map(|(index, metric)| Some((index, metric, SuspectTarget::about(metric)?)))
         .collect();
     let Some(doubts) = doubts.filter(|doubts| !doubts.is_empty()) else {
-        return vec![finding(Warning, "its metrics ask for more", &raise(autoscaled, hpa))];
+        let fix = match readiness.map(Readiness::is_short) {
+            Some(false) => raise(autoscaled, hpa),
+            Some(true) => "# see pods-not-running: it lacks pods that it already wants".to_owned(),
+            None => format!(
+                "# if all of its pods run, which nothing here shows: {}",
+                raise(autoscaled, hpa).trim_start_matches("# ")
+            ),
+        };
+        return vec![finding(Warning, "its metrics ask for more", &fix)];
     };
     let fix = "# see suspect-target: more pods may not satisfy it";
     let unreported =

@@ -41,14 +41,20 @@ pub enum Code {
     CannotScale,
     /// No pod is ready, so the HPA cannot scale up.
     NoReadyPods,
+    /// Pods that the count calls for are missing or not ready.
+    PodsNotRunning,
     /// The controller cannot use its metrics, for another cause.
     FailingMetrics,
     /// The workload is at a 0 that switches its HPA off.
     ScaledToZero,
+    /// Flagger, kube-green or a downscaler keeps the workload at 0 on purpose.
+    Parked,
     /// The autoscaler is set never to add pods.
     ScaleUpDisabled,
-    /// A target has no unit, or more pods may never reach it.
+    /// A target has no unit, the limits put it out of reach, or more pods may never reach it.
     SuspectTarget,
+    /// A VerticalPodAutoscaler acts on a resource that the HPA scales on.
+    VerticalAutoscaler,
     /// The HPA cannot add pods.
     AtMaximum,
     /// A manifest sets a count beside an autoscaler.
@@ -63,10 +69,13 @@ pub enum Code {
     ApplyConflict,
     /// A write was [held, and no autoscaler sets the count](follow-ups.md#a-stranded-count).
     StrandedCount,
-    /// A writer has repeated one held update ten times. It may be [stuck](recipes.md#operators), or
-    /// only on a timer.
+    /// An operator keeps repeating a held update, and its resource's status shows that it is
+    /// [stuck](recipes.md#operators).
     StuckOperator,
-    /// Another account keeps scaling the workload.
+    /// A writer keeps repeating a held update, and nothing shows whether it is stuck or only on a
+    /// timer.
+    MayBeStuck,
+    /// Another account keeps scaling the workload, or keeps stopping or starting it.
     SecondScaler,
     /// A policy denies an update at the count that the guard keeps.
     HeldCountDenied,
@@ -78,11 +87,12 @@ pub enum Code {
     /// The HPA's `apiVersion` is no longer served.
     RemovedApiVersion,
     /// A freeze or floor is in force. It is a warning if it keeps the count below what the HPA
-    /// wants.
+    /// wants, or if a floor is above the HPA's maximum.
     Frozen,
-    /// The guard does not enforce this freeze.
+    /// The guard does not enforce this freeze or floor, or the count does not match it.
     FreezeNotHeld,
-    /// A freeze has ended, and its annotations are left.
+    /// A freeze has ended, and its annotations are left. It is a warning if a stop has ended and
+    /// the workload is still at 0.
     FreezeExpired,
     /// The target's kind is not among the chart's `extraKinds`.
     KindNotGuarded,

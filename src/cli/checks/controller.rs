@@ -59,7 +59,11 @@ fn cannot_scale(hpa: &Hpa) -> Option<Finding> {
     Some(Finding::on(hpa, Code::CannotScale, Error, message, on_hpa("describe", hpa)))
 }
 
-fn no_ready_pods(hpa: &Hpa, autoscaled: &ScaledWorkload, pods: &[&Pod]) -> Option<Finding> {
+pub(super) fn no_ready_pods(
+    hpa: &Hpa,
+    autoscaled: &ScaledWorkload,
+    pods: &[&Pod],
+) -> Option<Finding> {
     let workload = autoscaled.workload().filter(|workload| workload.replicas != Some(0))?;
     if pods.is_empty() || pods.iter().any(|pod| pod.is_ready()) {
         return None;

@@ -15,6 +15,10 @@ pub fn on_hpa(verb: &str, hpa: &Hpa) -> String {
     kubectl(verb, hpa.namespace(), &hpa.object())
 }
 
+pub fn annotate(hpa: &Hpa, key: &str, value: &str) -> String {
+    format!("{} --overwrite {}", on_hpa("annotate", hpa), shell_word(&format!("{key}={value}")))
+}
+
 /// `verb` is `freeze` or `unfreeze`.
 pub fn on_freeze(verb: &str, hpa: &Hpa) -> String {
     format!("hpa-guard {verb} -n {} {}", shell_word(hpa.namespace()), shell_word(&hpa.object()))

@@ -79,7 +79,8 @@ pub fn never_ready() -> Value {
 pub fn workload(replicas: i32) -> Workload {
     let spec = json!({"replicas": replicas, "selector": {"matchLabels": {"app": "web"}}});
     let reference = WorkloadRef::new("shop", "apps", "Deployment", "web");
-    Workload::read(reference, &json!({"spec": spec}), &ScalePaths::default()).unwrap()
+    let object = json!({"spec": spec, "status": {"replicas": replicas, "readyReplicas": replicas}});
+    Workload::read(reference, &object, &ScalePaths::default()).unwrap()
 }
 
 pub fn inventory(replicas: i32, hpas: Vec<Hpa>, pods: &[Pod]) -> Inventory {

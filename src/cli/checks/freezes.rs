@@ -1,9 +1,10 @@
 //! Freezes and floors that hold, that do not, and that have run out.
 
 use jiff::Timestamp;
+use serde_json::json;
 
 use super::Severity::{self, Info, Warning};
-use super::fixes::{OR, on_freeze};
+use super::fixes::{OR, change_spec, on_freeze};
 use super::{Code, Finding, ScaledWorkload};
 use crate::cli::coverage::Coverage;
 use crate::cli::objects::freezes;
@@ -42,10 +43,16 @@ pub fn check(
         let is_carrier = carrier == Some(&hpa.autoscaler);
         let noun = if freeze.is_floor { "floor" } else { "freeze" };
         let (code, severity, message, fix) = match &obstacle {
-            None if is_carrier => {
-                let (severity, message, fix) = in_force_on(autoscaled, hpa, freeze);
-                (Code::Frozen, severity, message, fix)
-            }
+            None if is_carrier => match freezes::stray_count(freeze, workload.replicas) {
+                None => {
+                    let (severity, message, fix) = in_force_on(autoscaled, hpa, freeze);
+                    (Code::Frozen, severity, message, fix)
+                }
+                Some(live) => {
+                    let (message, fix) = not_applied(workload, freeze, live);
+                    (Code::FreezeNotHeld, Warning, message, format!("{fix}{OR}drop it: {unfreeze}"))
+                }
+            },
             Some(obstacle) if is_carrier => {
                 let message = format!("nothing holds its {noun} at {count}: {obstacle}");
                 let fix = format!("# mend that and the {noun} holds, or else drop it: {unfreeze}");
@@ -53,22 +60,48 @@ pub fn check(
             }
             // An older autoscaler's freeze goes first, and `unfreeze` would end that one too.
             _ if asked.is_some() => return None,
-            _ if is_at_zero && !autoscaled.autoscalers.holds_zero() => {
-                let message =
-                    format!("its {noun} ended at {until}, but the workload is still at 0");
-                (Code::FreezeExpired, Warning, message, unfreeze)
+            _ if is_left_at_zero(autoscaled, workload, freeze) => {
+                let message = format!("its stop ended at {until}, but the workload is still at 0");
+                (Code::FreezeExpired, Warning, message, format!("{unfreeze}  # starts it"))
             }
             _ => {
                 let message = format!("its {noun} ended at {until}, and its annotations are left");
-                (Code::FreezeExpired, Info, message, unfreeze)
+                // At 0, `unfreeze` might start what someone else has stopped since.
+                let when = if is_at_zero { "# once it runs again: " } else { "" };
+                (Code::FreezeExpired, Info, message, [when, &unfreeze].concat())
             }
         };
         Some(Finding::on(hpa, code, severity, message, fix))
     };
     let findings: Vec<_> = autoscaled.configured_by().into_iter().filter_map(finding).collect();
-    // Over a floor the autoscaler is still at work, and may still be short of room.
-    let is_held = obstacle.is_none() && in_force.is_some_and(|freeze| !freeze.is_floor);
-    FreezeCheck { explains_count: !findings.is_empty() && (is_at_zero || is_held), findings }
+    // Over a floor within its range the autoscaler is still at work, and may be short of room.
+    let is_held = obstacle.is_none()
+        && in_force.is_some_and(|it| !it.is_floor || it.replicas > set.range().max);
+    let is_stopped = is_at_zero
+        && (asked.is_some()
+            || freezes::latest_freeze(set, now)
+                .is_some_and(|ended| is_left_at_zero(autoscaled, workload, ended)));
+    FreezeCheck { explains_count: !findings.is_empty() && (is_stopped || is_held), findings }
+}
+
+/// Whether a freeze that has ended is why the workload is at a 0 that nothing will leave.
+fn is_left_at_zero(autoscaled: &ScaledWorkload, workload: &Workload, ended: &Freeze) -> bool {
+    (workload.replicas, ended.replicas, ended.is_floor) == (Some(0), 0, false)
+        && !autoscaled.autoscalers.holds_zero()
+        && autoscaled.parking().is_none()
+}
+
+/// The guard lets a scale write to the frozen count pass.
+fn not_applied(workload: &Workload, freeze: &Freeze, live: i32) -> (String, String) {
+    let (count, scale) = (freeze.replicas, workload.reference.kubectl("scale"));
+    let message = format!(
+        "it is meant to be {}, but {} is at {live}, and the guard has not put that right",
+        freezes::terms(freeze),
+        workload.title()
+    );
+    let scale = format!("{scale} --current-replicas={live} --replicas={count}");
+    let is_safe = live > 0 && count > live;
+    (message, if is_safe { scale } else { format!("# if the freeze is still meant: {scale}") })
 }
 
 fn in_force_on(
@@ -82,9 +115,18 @@ fn in_force_on(
     let message = format!("it is {}{by} until {}{reason}", freezes::terms(freeze), until(freeze));
     let unfreeze = on_freeze("unfreeze", hpa);
     let done = format!("# when the work is done: {unfreeze}");
+    if freeze.is_floor && count > range.max {
+        let message = format!(
+            "{message}. That is above its maximum of {max}, so the autoscaler can add no pod, and \
+             takes it to {max} at once when the floor ends",
+            max = range.max
+        );
+        let field = if hpa.is_scaled_object() { "maxReplicaCount" } else { "maxReplicas" };
+        let raise = change_spec(hpa, &json!({field: count}));
+        return (Warning, message, format!("{raise}  # a higher one leaves it room"));
+    }
     if freeze.is_floor {
-        let above = format!(". That is above its maximum of {}, so it stays at {count}", range.max);
-        return (Info, message + if count > range.max { &above } else { "" }, done);
+        return (Info, message, done);
     }
     // Only a refusal shows that the controller is past its tolerance and its windows.
     let refused = autoscaled.scaling().filter(|hpa| hpa.reports("FailedUpdateScale"));

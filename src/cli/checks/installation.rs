@@ -22,7 +22,7 @@ impl Installation {
         let mut findings = Vec::new();
         if self.webhooks.as_ref().is_some_and(Vec::is_empty) {
             let message = "the guard is not installed, so nothing keeps an HPA's count";
-            let fix = "# install the chart, as the README shows";
+            let fix = "# install the chart, as docs/admins.md in hpa-guard's source shows";
             findings.push(finding(Code::GuardNotInstalled, Info, "", message, fix));
         }
         for (namespace, facts) in &self.namespaces {

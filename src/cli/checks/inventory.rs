@@ -8,9 +8,12 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use kube::core::{Selector, SelectorExt};
 use serde_json::Value;
 
+use super::likeness::Unscaled;
 use crate::cli::coverage::Installation;
 use crate::cli::objects::hpa::{Direction, Hpa};
+use crate::cli::objects::parking::{DOWNSCALED_FROM, Parking};
 use crate::cli::objects::pods::Pod;
+use crate::cli::objects::vertical::VerticalAutoscaler;
 use crate::cli::objects::workload::Workload;
 use crate::model::{AutoscalerSet, Kind, ObjectRef, WorkloadRef};
 
@@ -88,6 +91,15 @@ impl ScaledWorkload {
         self.all().find(|one| one.is_scaled_object())
     }
 
+    /// Who keeps it at 0 on purpose. Under KEDA, a downscaler pauses the ScaledObject instead.
+    pub fn parking(&self) -> Option<Parking> {
+        let workload = self.workload().filter(|workload| workload.replicas == Some(0))?;
+        let paused = self.scaled_object().filter(|keda| keda.autoscaler.paused);
+        let is_downscaled =
+            paused.is_some_and(|keda| keda.metadata.annotations.contains_key(DOWNSCALED_FROM));
+        workload.parking.clone().or(is_downscaled.then_some(Parking::Downscaler))
+    }
+
     /// The setting that switches a direction off, for a workload whose HPA has it off.
     pub fn why_disabled(&self, direction: Direction) -> String {
         let (pause, section) = (direction.kedas_pause(), direction.section());
@@ -131,6 +143,10 @@ pub struct Inventory {
     /// Argo Rollouts, by the Deployment that each has taken over. Absent if they may be there,
     /// but could not be listed.
     pub rollouts: Option<HashMap<WorkloadRef, Workload>>,
+    /// Those that act, by their targets.
+    pub vertical: HashMap<WorkloadRef, Vec<VerticalAutoscaler>>,
+    /// A cluster's are listed only if some target is missing.
+    pub unscaled: Unscaled,
     pub installation: Installation,
 }
 

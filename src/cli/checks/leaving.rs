@@ -9,7 +9,8 @@ use crate::cli::coverage::GuardState;
 use crate::cli::coverage::status::{FreezeStatus, WorkloadStatus};
 use crate::cli::objects::kubectl_name;
 use crate::cli::objects::last_write::{HANDOVER, SpecWriter};
-use crate::cli::writers::risk::{Risk, UnknownWriter};
+use crate::cli::objects::pods::OwnerRef;
+use crate::cli::writers::risk::{Evidence, Risk, UnknownWriter};
 use crate::model::{Autoscaler, AutoscalerKind, AutoscalerSet, Tool};
 use crate::text::{self, shell_word};
 
@@ -17,6 +18,9 @@ pub struct Leaving<'a> {
     pub status: &'a WorkloadStatus,
     pub autoscalers: &'a AutoscalerSet,
     pub writers: &'a [SpecWriter],
+    pub controller: Option<&'a OwnerRef>,
+    /// Another program keeps it at 0, and will wake it.
+    pub is_parked: bool,
     pub api_version: &'a str,
     pub count_path: &'a [String],
 }
@@ -27,7 +31,7 @@ impl Leaving<'_> {
         let writers = &self.status.writers;
         let asking = writers.at_risk.iter().filter(|risk| risk.deploys);
         let held = match (&self.status.frozen, self.status.replicas) {
-            (Some(freeze), _) if freeze.replicas > 0 || freeze.is_floor => {
+            (Some(freeze), live) if freeze.replicas > 0 || freeze.is_floor || live > Some(0) => {
                 Some(self.freeze(freeze))
             }
             (Some(_), _) | (None, Some(0)) => self.at_zero(),
@@ -66,7 +70,7 @@ impl Leaving<'_> {
             (Warning, "it is frozen at 0", format!("# when the work is done: {unfreeze}"))
         } else if status.left_at_zero {
             (Warning, "its freeze has ended and left it at 0", unfreeze)
-        } else if self.autoscalers.is_kedas() || self.autoscalers.holds_zero() {
+        } else if self.is_parked || self.autoscalers.is_kedas() || self.autoscalers.holds_zero() {
             return None;
         } else {
             let (scale, count) = (status.workload().kubectl("scale"), status.min.max(1));
@@ -76,29 +80,40 @@ impl Leaving<'_> {
         Some(self.finding(Code::StaysAtZero, severity, message, fix))
     }
 
-    fn still_asks(&self, Risk { writer, replicas, .. }: &Risk) -> Finding {
+    fn still_asks(&self, Risk { writer, replicas, evidence, .. }: &Risk) -> Finding {
         let count = replicas
             .map_or("a count".to_owned(), |count| text::counted(count, "replica", "replicas"));
         let message = format!(
             "{writer} still asks for {count}; without the guard, its next deploy would overwrite \
              the autoscaler's count"
         );
-        let tool = Tool::of(writer);
-        let or_operator = if tool == Tool::Other {
-            " If this is an operator, leave the count out of its custom resource."
-        } else {
-            ""
-        };
-        let fix = format!("# {}{or_operator} Do that while the mode is enforce.", tool.row().fix);
+        let has_manifest = matches!(evidence, Evidence::LastApplied | Evidence::HelmRelease);
+        let fix =
+            format!("# {} Do that while the mode is enforce.", self.cure(writer, has_manifest));
         self.finding(Code::StillAsks, self.severity(), message, fix)
     }
 
-    fn may_still_ask(&self, UnknownWriter { writer, lack }: &UnknownWriter) -> Finding {
-        let unknown = format!("nothing shows whether {writer} still names a count");
+    /// An unknown writer is taken for an operator only if some resource controls the workload.
+    fn cure(&self, writer: &str, has_manifest: bool) -> String {
+        match (Tool::of(writer), self.controller) {
+            (Tool::Other, Some(OwnerRef { kind, name, .. })) if !has_manifest => {
+                format!("Leave the count out of {kind} {name}, if its operator allows that.")
+            }
+            (tool, _) => tool.row().fix.to_owned(),
+        }
+    }
+
+    fn may_still_ask(&self, UnknownWriter { writer, lack, last_asked }: &UnknownWriter) -> Finding {
+        let earlier = last_asked.map(|count| format!(", as it did when it last asked for {count}"));
+        let unknown = format!(
+            "nothing shows whether {writer} still names a count{}",
+            earlier.unwrap_or_default()
+        );
         let would_tell = format!("what would tell: {}", lack.would_tell());
         let applies = self.writers.iter().any(|one| one.applies && one.manager == *writer);
         if !applies || self.writers.iter().any(|one| one.owns_count) {
-            return self.finding(Code::MayStillAsk, Info, unknown, format!("# {would_tell}"));
+            let severity = if last_asked.is_some() { self.severity() } else { Info };
+            return self.finding(Code::MayStillAsk, severity, unknown, format!("# {would_tell}"));
         }
         let message = format!(
             "{unknown}, and nobody owns the count, so its next apply could overwrite it; with an \

@@ -14,13 +14,17 @@ pub mod holds;
 mod installation;
 mod inventory;
 pub mod leaving;
+mod likeness;
+pub mod operators;
 mod ownership;
 mod requests;
 pub mod rivals;
 mod selectors;
+pub mod suspect_targets;
 mod targets;
 #[cfg(test)]
 mod tests;
+mod vertical;
 mod zero;
 
 use jiff::Timestamp;
@@ -76,9 +80,10 @@ fn check_one<'a>(
             of_workload.extend(freeze.findings);
             of_workload.extend(ownership::apply_conflict(autoscaled, workload, &coverage));
             of_workload.extend(guard::kind(autoscaled, workload, inventory, &coverage));
-            if !freeze.explains_count && !autoscaled.autoscalers.is_paused() {
+            of_workload.extend(capacity::pods_not_running(autoscaled, workload, pods, now));
+            if !freeze.explains_count {
                 of_workload.extend(zero::check(autoscaled, workload, inventory));
-                of_workload.extend(capacity::check(autoscaled, workload));
+                of_workload.extend(capacity::check(autoscaled, workload, pods));
             }
         } else {
             of_workload.extend(ownership::count_in_manifest(autoscaled, workload));
@@ -87,11 +92,13 @@ fn check_one<'a>(
 
     let of_each = autoscaled.scaling().flat_map(move |hpa| {
         let mut findings: Vec<_> = targets::api_version(hpa).into_iter().collect();
-        findings.extend(targets::reference(hpa, &autoscaled.target));
-        findings.extend(capacity::missing_units(hpa));
+        findings.extend(targets::reference(hpa, autoscaled, inventory));
+        findings.extend(suspect_targets::missing_units(hpa));
         if let Some(workload) = autoscaled.workload() {
             let pods = if is_live { pods } else { &[] };
             findings.extend(requests::check(hpa, workload, pods, inventory));
+            findings.extend(suspect_targets::out_of_reach(hpa, workload, pods));
+            findings.extend(vertical::check(hpa, workload, inventory));
         }
         let is_explained = is_spoilt || findings.iter().any(|one| one.severity == Severity::Error);
         if is_live {

@@ -25,6 +25,10 @@ pub fn apply_conflict(
     workload: &Workload,
     coverage: &Coverage,
 ) -> Option<Finding> {
+    // At 0 the guard lets a deploy pass, so a forced one would start what was stopped.
+    if workload.replicas == Some(0) {
+        return None;
+    }
     // Argo CD always forces its applies, and wants the HPA to stay the owner.
     let forcing = Settings::default().keep_managers;
     let writers = || workload.writers.iter();

@@ -4,28 +4,19 @@
 use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
-use serde_json::Value;
 
 use super::Severity::Warning;
-use super::fixes::{OR, on_hpa};
+use super::fixes::{OR, annotate, on_freeze, on_hpa};
 use super::{Code, Finding, ScaledWorkload};
-use crate::cli::objects::hpa::Hpa;
-use crate::cli::writers::repeats;
-use crate::cli::writers::repeats::Repeat;
-use crate::model::annotations::{SCALE_WRITES, TRUSTED_USERS};
+use crate::cli::writers::actor::Actor;
+use crate::model::annotations::SCALE_WRITES;
 use crate::model::{Action, Ledger, Mode, Record, ScaleWrites, Via, ledger};
-use crate::text::{self, shell_word};
+use crate::text;
 
-/// controller-runtime waits at most 1000 s before it tries again.
-const LONGEST_BACKOFF: SignedDuration = SignedDuration::from_mins(20);
+/// controller-runtime waits at most 1000 s before it tries again, and a repeat is stored late.
+pub(super) const STILL_AT_IT: SignedDuration = SignedDuration::from_mins(30);
 /// A person scales a few times; more to one count is a program.
 const FIGHT_ROUNDS: u64 = 10;
-/// What operators call their count, the likeliest first.
-const COUNT_WORDS: [&str; 6] = ["replica", "size", "instance", "count", "node", "worker"];
-
-fn annotate(hpa: &Hpa, key: &str, value: &str) -> String {
-    format!("{} --overwrite {}", on_hpa("annotate", hpa), shell_word(&format!("{key}={value}")))
-}
 
 /// Another account that sets one count through `/scale` each time the autoscaler has moved it.
 pub fn second_scaler(
@@ -44,9 +35,9 @@ pub fn second_scaler(
         let Record { write, action, live, result, user, .. } = &*run.record;
         let has_moved_it = (*write, live == result) == (Via::Scale, false)
             && matches!(action, Action::Passed | Action::Held);
-        // KEDA itself takes a workload to 0 and back, and no HPA does.
+        // No HPA answers such a write, so that is another kind of fight.
         let crosses_zero = *live == Some(0) || *result == Some(0);
-        if has_moved_it && !crosses_zero && now.duration_since(run.last_seen) <= LONGEST_BACKOFF {
+        if has_moved_it && !crosses_zero && now.duration_since(run.last_seen) <= STILL_AT_IT {
             let times = rounds.entry((user.as_str(), *result)).or_default();
             *times = ledger::sum(*times, run.count);
         }
@@ -77,107 +68,57 @@ pub fn second_scaler(
     Some(Finding::on(hpa, Code::SecondScaler, Warning, message, fix.join(OR)))
 }
 
-/// The writer that is still repeating a held update, if one is.
-pub fn ongoing_repeat(
+/// An account that keeps stopping a workload which something else keeps starting, or the reverse.
+/// One that does both is at its own work, as KEDA or a proxy that wakes on demand is.
+pub fn fight_through_zero(
     autoscaled: &ScaledWorkload,
     ledger: &Ledger,
+    mode: Option<Mode>,
     now: Timestamp,
-) -> Option<Repeat> {
-    let workload = autoscaled.workload()?;
-    repeats::repeats(ledger).into_iter().find(|repeat| {
-        let latest = &repeat.latest;
-        // Whoever a freeze holds is meant to wait.
-        latest.reason != "frozen"
-            && !autoscaled.autoscalers.trusts(&latest.user)
-            && latest.result == workload.replicas
-            && now.duration_since(repeat.last_seen) <= LONGEST_BACKOFF
-    })
-}
-
-/// The resource that controls a workload.
-pub struct OwnerResource {
-    pub group: String,
-    pub plural: String,
-    pub kind: String,
-    pub name: String,
-    /// An error says why it could not be read.
-    pub spec: Result<Value, String>,
-}
-
-impl OwnerResource {
-    pub fn asks_for(&self, count: Option<i32>) -> bool {
-        self.spec.as_ref().is_ok_and(|spec| !count_fields(spec, count).is_empty())
+) -> Option<Finding> {
+    let (set, hpa) = (&autoscaled.autoscalers, autoscaled.settings());
+    let is_enforced = mode == Some(Mode::Enforce);
+    if is_enforced && set.freeze(now).is_some() {
+        return None;
     }
-}
-
-pub fn stuck_operator(
-    autoscaled: &ScaledWorkload,
-    repeat: &Repeat,
-    owner: Option<&OwnerResource>,
-) -> Finding {
-    let (hpa, latest) = (autoscaled.first(), &repeat.latest);
-    let asked = text::count(latest.asked);
-    let mut message = format!(
-        "{} has asked {} times to set {} {} to {asked}, and was held each time. An \
-         operator that waits to see its own count is stuck there",
-        latest.user, repeat.count, latest.kind, latest.name
-    );
-    let mut fix = format!(
-        "hpa-guard audit --summary -n {}  # says how to stop it",
-        shell_word(hpa.namespace())
-    );
-    if let Some(owner) = owner {
-        let OwnerResource { group, plural, kind, name, spec } = owner;
-        let fields = spec.as_ref().map(|spec| count_fields(spec, latest.asked));
-        let found = match fields.as_deref() {
-            Ok([path, others @ ..]) => {
-                let workload_name = match latest.name.replacen(name, "{name}", 1) {
-                    same if same == "{name}" => String::new(),
-                    pattern => format!(", workloadName: \"{pattern}\""),
-                };
-                fix = format!(
-                    "followUp: {{owners: [{{group: {group}, resource: {plural}, kind: {kind}, \
-                     replicasPath: {path}{workload_name}}}]}}  # if the autoscaler \
-                     should set the count, add this to the chart's values"
-                );
-                let others = others.iter().take(3).map(|other| format!(", and at {other}"));
-                format!("{kind} {name} has {asked} at {path}{}", others.collect::<String>())
-            }
-            Ok([]) => format!("No field of its owner, {kind} {name}, holds {asked}"),
-            Err(cause) => format!("Its owner, {kind} {name}, could not be read: {cause}"),
-        };
-        message = format!("{message}. {found}");
-    }
-    let settings = autoscaled.settings();
-    let trusted = settings.autoscaler.overrides.trusted_users.split(',').map(str::trim);
-    let trusted: Vec<_> = trusted.filter(|user| !user.is_empty()).chain([&*latest.user]).collect();
-    let fix = [
-        fix,
-        format!("let the operator alone set the count: {}", on_hpa("delete", settings)),
-        format!(
-            "let both set it, which may make it flip: {}",
-            annotate(settings, TRUSTED_USERS, &trusted.join(","))
-        ),
-    ];
-    Finding::on(hpa, Code::StuckOperator, Warning, message, fix.join(OR))
-}
-
-/// The paths of the fields that hold the count, the likeliest first. One whose name says nothing
-/// of counts is offered only if it is the only one, since the guard will overwrite it.
-fn count_fields(spec: &Value, count: Option<i32>) -> Vec<String> {
-    let (mut open, mut found) = (vec![(".spec".to_owned(), spec)], Vec::new());
-    while let Some((path, value)) = open.pop() {
-        if count.is_some_and(|count| *value == count) {
-            let name = path.rsplit('.').next().unwrap_or_default().to_ascii_lowercase();
-            let rank = COUNT_WORDS.iter().position(|word| name.contains(word));
-            found.push((rank.unwrap_or(COUNT_WORDS.len()), path.len(), path.clone()));
+    // How often each user has stopped it, and has started it.
+    let mut crossings: BTreeMap<_, [u64; 2]> = BTreeMap::new();
+    for run in ledger.history.iter().filter(|run| run.record.is_attempt()) {
+        let Record { action, live, asked, result, user, field_manager, .. } = &*run.record;
+        let is_stored = *action != Action::Refused || run.record.mode == Mode::Audit;
+        let stored = if run.record.mode == Mode::Audit { asked } else { result };
+        let is_start = *live == Some(0);
+        if is_stored
+            && live.is_some()
+            && is_start != (*stored == Some(0))
+            && now.duration_since(run.last_seen) <= STILL_AT_IT
+        {
+            let is_excused = Actor::of(user, field_manager).is_autoscaler() || set.trusts(user);
+            let times = crossings.entry((is_excused, user.as_str())).or_default();
+            times[usize::from(is_start)] = ledger::sum(times[usize::from(is_start)], run.count);
         }
-        let fields = value.as_object().into_iter().flatten();
-        let plain = fields.filter(|(key, _)| key.chars().all(|c| c.is_alphanumeric() || c == '_'));
-        open.extend(plain.map(|(key, value)| (format!("{path}.{key}"), value)));
     }
-    found.sort();
-    let is_alone = found.len() == 1;
-    let likely = found.into_iter().filter(|(rank, ..)| is_alone || *rank < COUNT_WORDS.len());
-    likely.map(|(.., path)| path).collect()
+    let (user, times, side) = [0, 1].into_iter().find_map(|side| {
+        let mut one_sided = crossings.iter().filter(|(_, times)| times[1 - side] == 0);
+        let found =
+            one_sided.find(|((is_excused, _), times)| !is_excused && times[side] >= FIGHT_ROUNDS);
+        found.map(|((_, user), times)| (user, times[side], side))
+    })?;
+    let others = crossings.iter().filter(|(_, times)| times[1 - side] > 0);
+    let other = others.max_by_key(|(_, times)| times[1 - side]);
+    let other = other.map_or("an autoscaler or a trusted user", |((_, user), _)| user);
+    let message = format!(
+        "{user} has {} {} {times} times, and {other} keeps {} it again. The guard lets a write to \
+         or from 0 pass",
+        ["stopped", "started"][side],
+        autoscaled.workload()?.title(),
+        ["starting", "stopping"][side]
+    );
+    let mut fix =
+        "# decide whether it should run, and stop the one of them that is wrong".to_owned();
+    if is_enforced {
+        let (freeze, least) = (on_freeze("freeze", hpa), set.range().min.max(1));
+        fix = format!("{fix}{OR}keep it running meanwhile: {freeze} --at-least {least}");
+    }
+    Some(Finding::on(hpa, Code::SecondScaler, Warning, message, fix))
 }

@@ -6,8 +6,10 @@ use serde_json::json;
 
 use super::Severity::{Error, Info, Warning};
 use super::fixes::{NAMED, change_spec, listed, on_hpa};
-use super::{Code, Finding, ScaledWorkload, TargetLookup};
+use super::likeness::Candidate;
+use super::{Code, Finding, Inventory, ScaledWorkload, TargetLookup};
 use crate::cli::objects::hpa::Hpa;
+use crate::cli::objects::kubectl_name;
 use crate::text::shell_word;
 
 const ADOPTS_HPA: &str = "scaledobject.keda.sh/transfer-hpa-ownership";
@@ -28,7 +30,37 @@ pub fn api_version(hpa: &Hpa) -> Option<Finding> {
     Some(finding.at_field("/apiVersion"))
 }
 
-pub fn reference(hpa: &Hpa, target: &TargetLookup) -> Option<Finding> {
+pub fn reference(hpa: &Hpa, autoscaled: &ScaledWorkload, inventory: &Inventory) -> Option<Finding> {
+    let (finding, unscaled) = (unmet(hpa, &autoscaled.target)?, &inventory.unscaled);
+    let meant = match autoscaled.target {
+        TargetLookup::Missing => unscaled.namesake(hpa).or_else(|| unscaled.lookalike(hpa)),
+        TargetLookup::Unresolvable(None) => unscaled.namesake(hpa),
+        _ => None,
+    };
+    let Some(meant @ Candidate { reference, .. }) = meant else { return Some(finding) };
+    let (kind, name) = (&reference.kind, &reference.name);
+    let message = format!("{}, but there is {kind} {name}, with no autoscaler", finding.message);
+    // KEDA would undo a change to its HPA.
+    let settings = autoscaled.scaled_object().filter(|_| hpa.autoscaler.keda).unwrap_or(hpa);
+    let named = Finding::on(hpa, finding.code, finding.severity, message, aim_at(settings, meant));
+    Some(Finding { source: finding.source, others: vec![kubectl_name(kind, name)], ..named })
+}
+
+fn aim_at(hpa: &Hpa, meant: &Candidate) -> String {
+    let (kind, name) = (&meant.reference.kind, &meant.reference.name);
+    let target = json!({"apiVersion": meant.api_version(), "kind": kind, "name": name});
+    let aim = change_spec(hpa, &json!({"scaleTargetRef": target}));
+    match meant.replicas.filter(|&count| count > hpa.min()) {
+        _ if hpa.origin.is_some() => aim,
+        Some(count) => {
+            format!("# if that is meant, and may fall from {count} as far as {}: {aim}", hpa.min())
+        }
+        None if *name == hpa.target().name => aim,
+        None => format!("# if that is meant: {aim}"),
+    }
+}
+
+fn unmet(hpa: &Hpa, target: &TargetLookup) -> Option<Finding> {
     let (reference, is_live) = (hpa.target(), hpa.origin.is_none());
     let its_target = format!("its target, {} {},", reference.kind, reference.name);
     let edit = if is_live { format!("{}  ", on_hpa("edit", hpa)) } else { String::new() };

@@ -3,9 +3,11 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use super::fixtures::*;
-use super::rivals::OwnerResource;
+use super::operators::OwnerResource;
 use super::*;
 use crate::cli::objects::hpa::Hpa;
+use crate::cli::objects::vertical::VerticalAutoscaler;
+use crate::cli::objects::workload::Workload;
 use crate::cli::writers::repeats::Repeat;
 use crate::model::{Action, Ledger, Record, Via};
 
@@ -42,7 +44,7 @@ fn by_kedas_label() -> Value {
 fn each_state_of_an_hpa_has_its_codes() {
     let denied = "admission webhook \"scale.hpa-guard.io\" denied the request";
     let expired = annotated(&frozen("6", Some(LONG_AGO)));
-    let table: [(i32, Value, &[&str]); 12] = [
+    let table: [(i32, Value, &[&str]); 15] = [
         (3, json!({}), &[]),
         (0, json!({}), &["scaled-to-zero"]),
         (0, by_kedas_label(), &[]),
@@ -50,7 +52,10 @@ fn each_state_of_an_hpa_has_its_codes() {
         (6, json!({"spec": {"minReplicas": 6}}), &[]),
         (6, annotated(&frozen("6", None)), &["frozen"]),
         (6, wanting_more(&expired), &["freeze-expired", "at-maximum"]),
-        (0, expired.clone(), &["freeze-expired"]),
+        (0, expired.clone(), &["freeze-expired", "scaled-to-zero"]),
+        (0, annotated(&frozen("0", Some(LONG_AGO))), &["freeze-expired"]),
+        (3, annotated(&frozen("0", None)), &["freeze-not-held"]),
+        (3, annotated(&json!({"hpa-guard.io/floor-replicas": "4"})), &["freeze-not-held"]),
         (3, reporting("AbleToScale", "False", "FailedGetScale", "forbidden"), &["cannot-scale"]),
         (3, reporting("AbleToScale", "False", "FailedUpdateScale", denied), &[]),
         (3, reporting("ScalingActive", "False", "FailedGetPodsMetric", ""), &["failing-metrics"]),
@@ -205,8 +210,10 @@ fn the_owners_field_is_found_by_its_value_and_then_by_its_name() {
     ] {
         let [group, plural, kind, name] =
             ["example.com", "caches", "Cache", name].map(String::from);
-        let owner = OwnerResource { group, plural, kind, name, spec: Ok(spec) };
-        let fix = rivals::stuck_operator(&inventory.autoscaled[0], &repeat, Some(&owner)).fix;
+        let object = Ok(json!({"spec": spec}));
+        let owner = OwnerResource { group, plural, kind, name, object, status_written: None };
+        let found = operators::stuck_operator(&inventory.autoscaled[0], &repeat, Some(&owner));
+        let fix = found.unwrap().fix;
         assert!(fix.contains(expected), "{fix}");
     }
 }
@@ -228,10 +235,76 @@ fn a_freeze_is_a_warning_only_if_it_withholds_pods() {
         (frozen("3", None), refused_at(10), Severity::Info, "frozen at 3"),
         (frozen("3", None), at_least_four, Severity::Warning, "minimum of 4"),
         (floor("3"), refused_at(10), Severity::Info, "kept at 3 or more"),
-        (floor("9"), json!({}), Severity::Info, "above its maximum of 6"),
+        (floor("3"), json!({"spec": {"maxReplicas": 2}}), Severity::Warning, "maximum of 2"),
     ] {
         let found = findings(3, vec![hpa(&merged(change, &annotated(&annotations)))], &[]);
         let [one] = &found[..] else { panic!("{found:?}") };
         assert!(one.severity == severity && one.message.contains(words), "{one:?}");
+    }
+}
+
+#[test]
+fn a_starting_pod_is_reported_only_where_it_puts_a_higher_maximum_in_doubt() {
+    let unready = |since: &str| {
+        let ready = json!({"type": "Ready", "status": "False", "lastTransitionTime": since});
+        [pod("web", 0, &json!({})), pod("web", 1, &json!({"status": {"conditions": [ready]}}))]
+    };
+    let (full, just_now) = (json!({"spec": {"maxReplicas": 2}}), now().to_string());
+    let table: [(_, &str, &[&str]); 4] = [
+        (json!({}), &just_now, &[]),
+        (full.clone(), &just_now, &["at-maximum"]),
+        (wanting_more(&full), &just_now, &["pods-not-running", "at-maximum"]),
+        (json!({}), LONG_AGO, &["pods-not-running"]),
+    ];
+    for (change, since, expected) in table {
+        let found = findings(2, vec![hpa(&change)], &unready(since));
+        assert_eq!(codes(&found), expected, "{change}");
+        assert!(found.iter().all(|finding| !finding.fix.contains("maxReplicas")), "{found:?}");
+    }
+}
+
+#[test]
+fn a_higher_maximum_is_only_offered_if_nothing_shows_whether_the_pods_run() {
+    let mut inventory = inventory(6, vec![hpa(&wanting_more(&json!({})))], &[]);
+    let mut custom = Workload { ready_replicas: None, ..workload(6) };
+    custom.reference.group = "example.com".into();
+    inventory.autoscaled[0].target = TargetLookup::Found(custom.into());
+    let found = check(&inventory, now());
+    assert!(found[0].fix.starts_with("# if all of its pods run"), "{found:?}");
+}
+
+#[test]
+fn a_vertical_autoscaler_is_named_only_if_it_acts_on_the_same_resource() {
+    let policies = |policies: Value| json!({"resourcePolicy": {"containerPolicies": policies}});
+    let bounded = json!({"minAllowed": {"cpu": 1}});
+    let only = |name: &str, resource: &str| {
+        merged(json!({"containerName": name, "controlledResources": [resource]}), &bounded)
+    };
+    let of_app = json!({"name": "cpu", "container": "app", "target": {"averageUtilization": 50}});
+    let metrics = json!([{"type": "ContainerResource", "containerResource": of_app}]);
+    let found = |object: &Value| {
+        let mut inventory = inventory(3, vec![hpa(&json!({"spec": {"metrics": metrics}}))], &[]);
+        inventory.vertical.extend(VerticalAutoscaler::read(object).map(|(of, it)| (of, vec![it])));
+        !check(&inventory, now()).is_empty()
+    };
+    for (spec, expected) in [
+        (json!({}), true),
+        (json!({"updatePolicy": {"updateMode": "Initial"}}), true),
+        (json!({"updatePolicy": {"updateMode": "Off"}}), false),
+        (json!({"targetRef": {"name": "other"}}), false),
+        (policies(json!([only("*", "memory")])), false),
+        (policies(json!([only("*", "memory"), only("app", "cpu")])), true),
+        (policies(json!([only("proxy", "memory")])), true),
+        (policies(json!([{"containerName": "app", "mode": "Off"}])), false),
+    ] {
+        let target = json!({"apiVersion": "apps/v1", "kind": "Deployment", "name": "web"});
+        let spec = merged(json!({"targetRef": target}), &spec);
+        let object = json!({"metadata": {"namespace": "shop", "name": "web"}, "spec": spec});
+        assert_eq!(found(&object), expected, "{object}");
+        if let Some((_, vertical)) = VerticalAutoscaler::read(&object) {
+            let mended = merged(object.clone(), &vertical.patch_without(&["cpu"]));
+            let bounds = |object: &Value| object.to_string().matches("minAllowed").count();
+            assert!(!found(&mended) && bounds(&mended) == bounds(&object), "{mended}");
+        }
     }
 }

@@ -1,8 +1,8 @@
-//! A workload at 0 that nothing will start.
+//! A workload at 0: one that nothing will start, and one that is meant to be there.
 
 use serde_json::json;
 
-use super::Severity::Warning;
+use super::Severity::{Info, Warning};
 use super::fixes::{change_spec, on_hpa};
 use super::{Code, Finding, Inventory, ScaledWorkload};
 use crate::cli::objects::workload::Workload;
@@ -13,10 +13,14 @@ pub fn check(
     inventory: &Inventory,
 ) -> Option<Finding> {
     let (set, hpa) = (&autoscaled.autoscalers, autoscaled.first());
-    if workload.replicas != Some(0) || set.is_empty() || set.holds_zero() {
+    let (title, min) = (workload.title(), set.range().min);
+    if let Some(parking) = autoscaled.parking() {
+        let message = format!("{title} is at 0 on purpose: {}", parking.cause());
+        return Some(Finding::on(hpa, Code::Parked, Info, message, "# none; leave it at 0"));
+    }
+    if workload.replicas != Some(0) || set.is_empty() || set.is_paused() || set.holds_zero() {
         return None;
     }
-    let (title, min) = (workload.title(), set.range().min);
     let start = format!(
         "{} --current-replicas=0 --replicas={}",
         workload.reference.kubectl("scale"),
@@ -39,8 +43,11 @@ pub fn check(
             } else {
                 format!("{title} is at 0 replicas, which switches its HPA off")
             };
-            let doubt = "# unless an Argo Rollout, which you may not list, runs its pods: ";
-            (message, [if known.is_some() { "" } else { doubt }, &start].concat())
+            // Any program or person may have had a reason to stop it.
+            let owner = workload.writers.iter().find(|one| one.owns_count);
+            let owner = owner.map(|one| format!(". Field manager {} set that", one.manager));
+            let doubt = if known.is_some() { "" } else { ", and no Argo Rollout runs its pods" };
+            (message + &owner.unwrap_or_default(), format!("# if it should run{doubt}: {start}"))
         }
     };
     Some(Finding::on(hpa, Code::ScaledToZero, Warning, message, fix))

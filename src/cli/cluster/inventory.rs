@@ -12,13 +12,16 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::listing::{self, Progress};
+use super::listing::{self, Progress, identity};
+use super::surroundings::Surroundings;
 use super::{autoscalers, kinds, metrics_api};
 use crate::api;
 use crate::cli::checks::Severity::{Info, Warning};
 use crate::cli::checks::{Code, Finding, Inventory, ScaledWorkload, TargetLookup};
 use crate::cli::objects::hpa::Hpa;
-use crate::cli::objects::workload::{ScalePaths, Workload};
+use crate::cli::objects::parking::Parking;
+use crate::cli::objects::workload::Workload;
+use crate::model::document::typed;
 use crate::model::{ObjectRef, WorkloadRef};
 use crate::text::{self, shell_word};
 
@@ -47,10 +50,6 @@ impl<const IS_HPA: bool> From<Value> for ListedAutoscaler<IS_HPA> {
             read.map_err(|error| unreadable(&namespace, &text::object(kind, &name), &error).into()),
         )
     }
-}
-
-fn identity(object: &Value) -> [&str; 2] {
-    ["namespace", "name"].map(|field| object["metadata"][field].as_str().unwrap_or_default())
 }
 
 fn unreadable(namespace: &str, object: &str, error: &anyhow::Error) -> Finding {
@@ -121,12 +120,8 @@ impl ClusterReader<'_> {
         inventory.autoscaled =
             grouped.map(|(target, hpas)| ScaledWorkload::new(target, hpas)).collect();
 
-        let mut workloads = inventory.autoscaled.iter().filter_map(ScaledWorkload::workload);
-        inventory.rollouts = if workloads.any(|workload| workload.replicas == Some(0)) {
-            self.rollouts().await.ok()
-        } else {
-            Some(HashMap::new())
-        };
+        let Self { client, namespace, progress } = *self;
+        Surroundings { client, namespace, progress }.add_to(&mut inventory).await;
 
         let pods = api::scoped::<Pod>(self.client, self.namespace);
         if let Err(error) = self.each(&pods, "pods", |pod| inventory.pods.add(pod)).await {
@@ -138,25 +133,6 @@ impl ClusterReader<'_> {
             gaps.push(self.gap("limitranges", "default requests", &error));
         }
         inventory
-    }
-
-    async fn rollouts(&self) -> Result<HashMap<WorkloadRef, Workload>> {
-        let (api_version, kind) = ("argoproj.io/v1alpha1".into(), "Rollout".into());
-        let kind = ObjectRef { api_version, kind, name: "".into() };
-        let mut rollouts = HashMap::new();
-        let Some(resource) = kinds::scalable(self.client, &kind).await? else {
-            return Ok(rollouts);
-        };
-        let objects = api::dynamic(self.client, &resource, self.namespace);
-        self.each(&objects, &resource.plural, |object: Value| {
-            let [namespace, name] = identity(&object);
-            let reference = WorkloadRef::new(namespace, &resource.group, &resource.kind, name);
-            if let Ok(rollout) = Workload::read(reference, &object, &ScalePaths::default()) {
-                rollouts.extend(rollout.template_from.clone().map(|lender| (lender, rollout)));
-            }
-        })
-        .await?;
-        Ok(rollouts)
     }
 
     /// What each namespace and name leads to, in the kind that `kind` names.
@@ -175,9 +151,14 @@ impl ClusterReader<'_> {
         let paths = kinds::scale_paths(self.client, &resource).await;
         let mut found: HashMap<_, _> =
             names.iter().map(|name| (name.clone(), TargetLookup::Missing)).collect();
-        let objects = api::dynamic(self.client, &resource, self.namespace);
+        let (objects, mut canaries) =
+            (api::dynamic(self.client, &resource, self.namespace), vec![]);
         self.each(&objects, &resource.plural, |object: Value| {
             let [namespace, name] = identity(&object);
+            let owners: Vec<_> = typed(&object["metadata"]["ownerReferences"]).unwrap_or_default();
+            if let Some((target, parking)) = Parking::beside(name, &owners) {
+                canaries.push(([namespace, target].map(String::from), parking));
+            }
             let Some(lookup) = found.get_mut(&[namespace, name].map(String::from)) else {
                 return;
             };
@@ -192,6 +173,13 @@ impl ClusterReader<'_> {
             };
         })
         .await?;
+        for (target, parking) in canaries {
+            if let Some(TargetLookup::Found(workload)) = found.get_mut(&target)
+                && workload.replicas == Some(0)
+            {
+                Arc::make_mut(workload).parking = Some(parking);
+            }
+        }
         Ok(names.iter().map(|name| found[name].clone()).collect())
     }
 

@@ -4,6 +4,7 @@ use anyhow::Result;
 use kube::api::{DynamicObject, ListParams};
 use kube::{Api, Client, Resource};
 use serde::Deserialize;
+use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::api;
@@ -28,6 +29,11 @@ pub async fn each<K: Resource + Clone>(
         take(item)
     });
     listed.await.map(drop)
+}
+
+/// An object's namespace and name.
+pub fn identity(object: &Value) -> [&str; 2] {
+    ["namespace", "name"].map(|field| object["metadata"][field].as_str().unwrap_or_default())
 }
 
 /// The name, namespace, labels and owners of each object.

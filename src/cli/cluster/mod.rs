@@ -11,4 +11,5 @@ pub mod metrics_api;
 pub mod records;
 pub mod rivals;
 pub mod scale;
+mod surroundings;
 pub mod survey;

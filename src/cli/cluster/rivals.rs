@@ -5,8 +5,8 @@ use jiff::Timestamp;
 
 use super::inventory::ClusterReader;
 use crate::api;
-use crate::cli::checks::rivals::{self, OwnerResource};
-use crate::cli::checks::{Finding, Inventory, ScaledWorkload};
+use crate::cli::checks::operators::{self, OwnerResource};
+use crate::cli::checks::{Finding, Inventory, ScaledWorkload, rivals};
 use crate::cli::objects::pods::OwnerRef;
 use crate::model::{Ledger, Mode, ObjectRef, kind};
 
@@ -24,7 +24,7 @@ pub async fn check(
         Some(Mode::Audit | Mode::Off) => None,
         _ => stuck_operator(reader, inventory, autoscaled, ledger, now).await,
     };
-    stuck.into_iter().chain(scaler)
+    stuck.into_iter().chain(scaler).chain(rivals::fight_through_zero(autoscaled, ledger, mode, now))
 }
 
 async fn stuck_operator(
@@ -35,10 +35,10 @@ async fn stuck_operator(
     now: Timestamp,
 ) -> Option<Finding> {
     let workload = autoscaled.workload()?;
-    let repeat = rivals::ongoing_repeat(autoscaled, ledger, now)?;
+    let repeat = operators::ongoing_repeat(autoscaled, ledger, now)?;
     let namespace = &workload.reference.namespace;
     let Some(controller) = &workload.controller else {
-        return Some(rivals::stuck_operator(autoscaled, &repeat, None));
+        return operators::stuck_operator(autoscaled, &repeat, None);
     };
     let owner = read_owner(reader, namespace, controller).await;
     // The guard has told it the count since, and its last loop is over.
@@ -46,7 +46,7 @@ async fn stuck_operator(
     let status = inventory.installation.status(namespace);
     let is_told = status.is_some_and(|status| status.owners.split(' ').any(|one| one == resource));
     let is_settled = is_told && !owner.asks_for(repeat.latest.asked);
-    (!is_settled).then(|| rivals::stuck_operator(autoscaled, &repeat, Some(&owner)))
+    operators::stuck_operator(autoscaled, &repeat, Some(&owner)).filter(|_| !is_settled)
 }
 
 async fn read_owner(
@@ -57,15 +57,21 @@ async fn read_owner(
     let OwnerRef { api_version, kind, name, .. } = owner;
     let reference =
         ObjectRef { api_version: api_version.into(), kind: kind.into(), name: name.into() };
-    let mut plural = String::new();
-    let spec = async {
+    let (mut plural, mut status_written) = (String::new(), None);
+    let object = async {
         let resolved = api::resolve(reader.client, &reference).await?;
         let (resource, _) = resolved.context("the cluster has no such kind")?;
         plural.clone_from(&resource.plural);
         let objects = api::dynamic(reader.client, &resource, Some(namespace));
-        anyhow::Ok(objects.get(name).await?.data["spec"].take())
+        let object = objects.get(name).await?;
+        let entries = object.metadata.managed_fields.iter().flatten();
+        let of_status = entries.filter(|entry| {
+            entry.fields_v1.as_ref().is_some_and(|fields| fields.0.get("f:status").is_some())
+        });
+        status_written = of_status.filter_map(|entry| Some(entry.time.as_ref()?.0)).max();
+        anyhow::Ok(serde_json::to_value(object)?)
     };
-    let spec = spec.await.map_err(|error| api::describe(&error));
+    let object = object.await.map_err(|error| api::describe(&error));
     let group = reference.group().to_owned();
-    OwnerResource { group, plural, kind: kind.clone(), name: name.clone(), spec }
+    OwnerResource { group, plural, kind: kind.clone(), name: name.clone(), object, status_written }
 }

@@ -16,3 +16,8 @@ pub fn terms(freeze: &Freeze) -> String {
     let count = freeze.replicas;
     if freeze.is_floor { format!("kept at {count} or more") } else { format!("frozen at {count}") }
 }
+
+/// The workload's count, if the freeze does not allow it.
+pub fn stray_count(freeze: &Freeze, replicas: Option<i32>) -> Option<i32> {
+    replicas.filter(|&live| freeze.fit(live) != live)
+}

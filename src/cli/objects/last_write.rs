@@ -84,6 +84,11 @@ pub enum LastWrite {
     FieldManager {
         field_manager: String,
     },
+    /// The count is that of the freeze or floor in force, whichever write brought it there.
+    Freeze {
+        at_least: bool,
+        by: Option<String>,
+    },
 }
 
 impl LastWrite {
@@ -92,7 +97,7 @@ impl LastWrite {
     pub fn find(
         replicas: i32,
         writers: &[SpecWriter],
-        hpa: &Autoscaler,
+        hpa: Option<&Autoscaler>,
         last_scale: Option<Timestamp>,
         history: &[Run],
     ) -> Option<Self> {
@@ -110,9 +115,10 @@ impl LastWrite {
             return Some(Self::Record { user, field_manager, time });
         }
         // A scale write to a count that nobody owns leaves no trace in the workload.
-        let is_hpas = owner.map_or(hpa.desired == replicas, SpecWriter::owns_for_the_hpa);
-        match last_scale.filter(|_| is_hpas) {
-            Some(time) => Some(Self::Hpa { name: hpa.name.to_string(), time }),
+        let is_hpas =
+            |hpa: &&Autoscaler| owner.map_or(hpa.desired == replicas, SpecWriter::owns_for_the_hpa);
+        match hpa.filter(is_hpas).zip(last_scale) {
+            Some((hpa, time)) => Some(Self::Hpa { name: hpa.name.to_string(), time }),
             None => owner.map(|owner| Self::FieldManager { field_manager: owner.manager.clone() }),
         }
     }
@@ -129,6 +135,10 @@ impl fmt::Display for LastWrite {
             }
             Self::Hpa { name, time } => write!(f, "HPA {name} at {time:.0}"),
             Self::FieldManager { field_manager } => write!(f, "field manager {field_manager}"),
+            Self::Freeze { at_least, by } => {
+                f.write_str(if *at_least { "a floor" } else { "a freeze" })?;
+                by.iter().try_for_each(|by| write!(f, " that {by} set"))
+            }
         }
     }
 }
@@ -176,7 +186,7 @@ mod tests {
             (1, vec![], passed(20), ""),
         ] {
             let scaled = Timestamp::from_second(10).ok();
-            let found = LastWrite::find(replicas, &writers, &hpa, scaled, &history);
+            let found = LastWrite::find(replicas, &writers, Some(&hpa), scaled, &history);
             assert_eq!(found.map(|found| found.to_string()).unwrap_or_default(), expected);
         }
     }

@@ -4,8 +4,11 @@ pub mod freezes;
 pub mod hpa;
 pub mod last_write;
 pub mod object_name;
+pub mod parking;
 pub mod pods;
 mod quantity;
+pub mod readiness;
+pub mod vertical;
 pub mod workload;
 
 pub use self::quantity::Quantity;

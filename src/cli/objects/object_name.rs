@@ -64,6 +64,14 @@ impl ObjectName {
         is_kind && is_group && self.name == name
     }
 
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn is_autoscaler(&self) -> bool {
+        [HPA, SCALED_OBJECT].contains(&self.kind.as_str())
+    }
+
     pub fn is_hpa(&self, name: &str) -> bool {
         self.kind == HPA && self.name == name
     }
@@ -87,7 +95,7 @@ impl ObjectName {
         let meant = autoscalers.into_iter().filter(|one| self.names(one));
         let is_misspelt = |one: &Autoscaler| Kind::misspelt_by(&one.target).is_some();
         meant.min_by_key(|one| (is_misspelt(one), one.kind, one.created)).with_context(|| {
-            if [HPA, SCALED_OBJECT].contains(&self.kind.as_str()) {
+            if self.is_autoscaler() {
                 format!("there is no {self} in namespace {namespace}")
             } else {
                 format!("no HPA in namespace {namespace} targets {self}")

@@ -24,6 +24,7 @@ pub struct PodMetadata {
     pub namespace: String,
     pub name: String,
     pub labels: BTreeMap<String, String>,
+    creation_timestamp: Option<Timestamp>,
     deletion_timestamp: Option<Timestamp>,
     pub owner_references: Vec<OwnerRef>,
 }
@@ -80,6 +81,26 @@ struct PodStatus {
     phase: String,
     start_time: Option<Timestamp>,
     conditions: Vec<PodCondition>,
+    container_statuses: Vec<ContainerStatus>,
+    init_container_statuses: Vec<ContainerStatus>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct ContainerStatus {
+    state: ContainerState,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct ContainerState {
+    waiting: Option<Waiting>,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default)]
+struct Waiting {
+    reason: String,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -87,6 +108,8 @@ struct PodStatus {
 struct PodCondition {
     r#type: String,
     status: String,
+    reason: String,
+    message: String,
     last_transition_time: Option<Timestamp>,
 }
 
@@ -106,7 +129,6 @@ pub struct WarmUp {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Participation {
-    Ignored,
     Unready,
     Missing,
     Counted(Quantity),
@@ -142,10 +164,32 @@ impl PodSpec {
             .chain(self.init_containers.iter().filter(|container| container.is_sidecar()))
     }
 
+    fn measured<'a>(&'a self, only: Option<&str>) -> impl Iterator<Item = &'a Container> {
+        self.running().filter(move |container| only.is_none_or(|name| name == container.name))
+    }
+
+    fn has_own_requests(&self) -> bool {
+        ["cpu", "memory"].iter().any(|name| self.resources.request(name).is_some())
+    }
+
+    /// The most that the pod, or one container of it, can use. Nothing if there is no bound.
+    pub fn limit(&self, resource: &str, only: Option<&str>) -> Option<i64> {
+        // A limit of 0 is none.
+        let of = |resources: &Resources| Some(resources.limits.get(resource)?.0).filter(|&n| n > 0);
+        let mut limits = self.measured(only).map(|container| of(&container.resources));
+        let sum = limits.try_fold(0, |sum: i64, limit| Some(sum.saturating_add(limit?)));
+        sum.filter(|&sum| sum > 0).into_iter().chain(of(&self.resources)).min()
+    }
+
+    /// What its runtime adds to a pod-level request.
+    pub fn overhead(&self, resource: &str, only: Option<&str>) -> i64 {
+        let overhead = self.overhead.get(resource);
+        overhead.filter(|_| only.is_none() && self.has_own_requests()).map_or(0, |amount| amount.0)
+    }
+
     /// What utilization is measured against, or the containers that lack the request.
     pub fn request(&self, resource: &str, only: Option<&str>) -> Result<i64, Vec<&Container>> {
-        let containers =
-            || self.running().filter(|container| only.is_none_or(|name| name == container.name));
+        let containers = || self.measured(only);
         let requests =
             || containers().filter_map(|container| container.resources.request(resource));
         let sum = requests().fold(0, |sum: i64, request| sum.saturating_add(request.0));
@@ -153,9 +197,7 @@ impl PodSpec {
             .filter(|container| container.resources.request(resource).is_none())
             .collect();
 
-        let is_pod_level = only.is_none()
-            && ["cpu", "memory"].iter().any(|name| self.resources.request(name).is_some());
-        if !is_pod_level {
+        if only.is_some() || !self.has_own_requests() {
             return if lacking.is_empty() { Ok(sum) } else { Err(lacking) };
         }
         // With any pod-level request, the controller takes the pod's total as the scheduler does.
@@ -163,8 +205,7 @@ impl PodSpec {
         let total = own
             .or(requests().next().map(|_| sum))
             .or(self.resources.request(resource).map(|limit| limit.0));
-        let overhead = self.overhead.get(resource).map_or(0, |overhead| overhead.0);
-        total.map(|total| total.saturating_add(overhead)).ok_or(lacking)
+        total.ok_or(lacking)
     }
 }
 
@@ -191,9 +232,34 @@ impl Pod {
         above.unwrap_or(PodOwner { kind: &direct.kind, name: &direct.name })
     }
 
-    /// It is left out of every sum.
+    pub fn is_deleted(&self) -> bool {
+        self.metadata.deletion_timestamp.is_some()
+    }
+
+    /// It is left out of every sum, in any version of Kubernetes.
     pub fn is_ignored(&self) -> bool {
-        self.metadata.deletion_timestamp.is_some() || self.status.phase == "Failed"
+        self.is_deleted() || self.status.phase == "Failed"
+    }
+
+    /// What the scheduler or the kubelet says keeps it from running.
+    pub fn fault(&self) -> Option<String> {
+        let PodStatus { conditions, container_statuses, init_container_statuses, .. } =
+            &self.status;
+        let mut unmet = conditions.iter().filter(|condition| condition.status == "False");
+        if let Some(unplaced) = unmet.find(|condition| condition.r#type == "PodScheduled") {
+            return Some(format!("has no node ({}): {}", unplaced.reason, unplaced.message));
+        }
+        let containers = init_container_statuses.iter().chain(container_statuses);
+        let mut waits = containers.filter_map(|container| container.state.waiting.as_ref());
+        let stuck = waits
+            .find(|it| !matches!(&*it.reason, "ContainerCreating" | "PodInitializing" | ""))?;
+        Some(format!("has a container in {}", stuck.reason))
+    }
+
+    /// For a pod that is not ready, or is being deleted.
+    pub fn unready_since(&self) -> Option<Timestamp> {
+        let changed = self.ready_condition().and_then(|ready| ready.last_transition_time);
+        self.metadata.deletion_timestamp.or(changed).or(self.metadata.creation_timestamp)
     }
 
     pub fn has_ended(&self) -> bool {
@@ -209,7 +275,8 @@ impl Pod {
             && self.ready_condition().is_some_and(|ready| ready.status == "True")
     }
 
-    /// `warm_up` is given for CPU alone; for any other metric an unready pod counts.
+    /// For a pod that is not ignored. `warm_up` is given for CPU alone; for any other metric an
+    /// unready pod counts.
     pub fn participation(
         &self,
         sample: Option<&Sample>,
@@ -217,7 +284,6 @@ impl Pod {
         now: Timestamp,
     ) -> Participation {
         match (self.status.phase.as_str(), sample) {
-            _ if self.is_ignored() => Participation::Ignored,
             ("Pending", _) => Participation::Unready,
             (_, None) => Participation::Missing,
             (_, Some(sample))

@@ -8,6 +8,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 use serde_json::{Value, json};
 
 use super::last_write::{ManagedFields, SpecWriter};
+use super::parking::{DOWNSCALED_FROM, Parking};
 use super::pods::{OwnerRef, Pod, PodOwner};
 use crate::model::annotations::PREFIX;
 use crate::model::document::{Origin, typed};
@@ -19,6 +20,14 @@ pub struct Workload {
     pub reference: WorkloadRef,
     pub uid: String,
     pub replicas: Option<i32>,
+    pub status_replicas: i32,
+    pub ready_replicas: Option<i32>,
+    /// The API server's words, if it refuses the workload's pods.
+    pub refusal: Option<String>,
+    /// A StatefulSet that makes no pod until the earlier ones are ready.
+    pub starts_in_order: bool,
+    /// Who keeps it at 0 on purpose.
+    pub parking: Option<Parking>,
     pub selector: Option<LabelSelector>,
     /// Named and owned as one of its pods would be.
     pub template: Option<Arc<Pod>>,
@@ -32,6 +41,8 @@ pub struct Workload {
     pub origin: Option<Origin>,
     /// What a manifest has for the count, if that is still a variable.
     pub replicas_variable: Option<String>,
+    /// Some of a manifest's requests or limits are variables, and so only stand-ins here.
+    pub has_variable_amounts: bool,
 }
 
 /// Where the objects of a kind keep what its scale subresource serves.
@@ -77,9 +88,21 @@ impl Workload {
         let managed: Vec<ManagedFields> = typed(&metadata["managedFields"]).unwrap_or_default();
         let owners: Vec<OwnerRef> = typed(&metadata["ownerReferences"]).unwrap_or_default();
         let path = &paths.replicas;
+        let writers = SpecWriter::all(&managed, &path.split('.').skip(1).collect::<Vec<_>>());
+        let replicas = at(path).map(typed).transpose().context("the replica count")?;
+        let is_downscaled = metadata["annotations"].get(DOWNSCALED_FROM).is_some();
+        let number = |path| at(path).and_then(|number| typed(number).ok());
+        let mut conditions = object["status"]["conditions"].as_array().into_iter().flatten();
+        let failure =
+            conditions.find(|it| it["type"] == "ReplicaFailure" && it["status"] == "True");
         Ok(Self {
             uid: metadata["uid"].as_str().unwrap_or_default().to_owned(),
-            replicas: at(path).map(typed).transpose().context("the replica count")?,
+            replicas,
+            status_replicas: number(".status.replicas").unwrap_or(0),
+            ready_replicas: number(".status.readyReplicas"),
+            refusal: failure.and_then(|failure| failure["message"].as_str()).map(String::from),
+            starts_in_order: object["spec"]["podManagementPolicy"] == "OrderedReady",
+            parking: Parking::marked(is_downscaled, &writers).filter(|_| replicas == Some(0)),
             selector: served
                 .and_then(equalities)
                 .or(declared)
@@ -90,7 +113,7 @@ impl Workload {
                 .filter(|(key, _)| key.starts_with(PREFIX) && **key != HELD)
                 .map(|(key, _)| key.clone())
                 .collect(),
-            writers: SpecWriter::all(&managed, &path.split('.').skip(1).collect::<Vec<_>>()),
+            writers,
             controller: owners.into_iter().find(|owner| owner.controller),
             replicas_path: path.clone(),
             template_from: at(".spec.workloadRef")
@@ -99,6 +122,7 @@ impl Workload {
             reference,
             origin: None,
             replicas_variable: None,
+            has_variable_amounts: false,
         })
     }
 
@@ -136,7 +160,7 @@ impl Workload {
 }
 
 /// An operator's resource makes its pods through objects of any name, so it may own them all.
-fn has_known_pods(WorkloadRef { group, kind, .. }: &WorkloadRef) -> bool {
+pub fn has_known_pods(WorkloadRef { group, kind, .. }: &WorkloadRef) -> bool {
     Kind::built_in().iter().any(|known| known.group == *group && known.name == *kind)
         || matches!(kind.as_str(), "Rollout" | "DeploymentConfig")
 }

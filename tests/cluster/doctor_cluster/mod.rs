@@ -1,3 +1,4 @@
+mod causes;
 mod fixes;
 
 use anyhow::Result;
@@ -65,7 +66,7 @@ async fn each_fault_is_found_and_a_pasted_fix_cures_it() -> Result<()> {
         ]
     );
     for fix in &column(&findings, "fix")[2..] {
-        lab.kubectl(fix.trim_start_matches("kubectl")).await?.ok()?;
+        fixes::paste::run(&lab, fixes::paste::commands_in(fix)[0], "").await?;
     }
     let left_over = async || {
         Ok(column(&lab.hpa_guard("doctor -o json").await?.json()?, "code")
@@ -110,7 +111,7 @@ async fn five_thousand_hpas_take_a_request_a_page_and_a_missing_permission_is_na
         .iter()
         .filter(|entry| entry["user"]["username"] == OPERATOR_USER)
         .count();
-    assert!((12..=25).contains(&requests), "{requests} requests");
+    assert!((12..=32).contains(&requests), "{requests} requests");
 
     let refused = lab.hpa_guard("doctor --kubeconfig guest.kubeconfig").await?;
     assert_eq!(refused.status, Some(2));

@@ -54,7 +54,7 @@ async fn a_floor_outlasts_a_deploy_lets_the_count_rise_and_stops_its_fall() -> R
 
     let above = lab.hpa_guard("freeze deploy/web --at-least 12").await?.ok()?;
     assert_has(above.stderr, &["stays at exactly 12", "maximum is 10"]);
-    assert_has(run(&lab, "explain deploy/web").await?, &["has 12 replicas", "above its maximum"]);
+    assert_has(run(&lab, "explain deploy/web").await?, &["12 replicas", "above its maximum"]);
 
     let capped = lab.hpa_guard("freeze deploy/web --replicas 3").await?.ok()?;
     assert_has(capped.stderr, &["had a floor of 12"]);

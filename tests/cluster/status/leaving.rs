@@ -80,7 +80,8 @@ async fn from_the_survey_to_the_uninstall_no_count_moves_once_it_is_enforced() -
         assert_has(warning, &["would keep replicas at 4, not 2"]);
     }
     all_reach_four().await?;
-    states_are(&lab, ["still-asks"; 4]).await?;
+    // Mode audit leaves no note, without which an apply that drops the count may go unseen.
+    states_are(&lab, ["not-known", "still-asks", "still-asks", "still-asks"]).await?;
     assert_eq!(lab.hpa_guard("status").await?.stdout.matches("no (audit)").count(), 4);
 
     lab.kubectl("label namespace shop hpa-guard.io/mode=enforce").await?.ok()?;
@@ -99,8 +100,7 @@ async fn from_the_survey_to_the_uninstall_no_count_moves_once_it_is_enforced() -
     eventually("the records are stored", is_stored).await?;
     let (status, findings) = before_uninstall(&lab).await?;
     assert_eq!((status, column(&findings, "code")), (Some(1), vec!["still-asks"; 4]));
-    let of_an_unknown_writer = ["Remove spec.replicas from the manifest", "If this is an operator"];
-    assert_has(text(&findings[0], "/fix"), &of_an_unknown_writer);
+    assert_has(text(&findings[0], "/fix"), &["Remove spec.replicas from the manifest"]);
     assert_has(text(&findings[1], "/fix"), &["Make the chart leave spec.replicas out"]);
 
     let latest_hold =

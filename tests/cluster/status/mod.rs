@@ -271,7 +271,7 @@ async fn with_the_guard_it_shows_coverage_mode_and_freezes_and_follows_them() ->
 
     each_team_has_a_row(&lab).await?;
     annotate(&lab, &web_hpa, "mode", Some("off")).await?;
-    watched(&["Deployment/web", "no (off)", "at 2, not held", "mode=off by admin"]).await?;
+    watched(&["Deployment/web", "no (off)", "not held at 2", "mode=off by admin"]).await?;
     lab.api.delete(&web_hpa).await?;
     watched(&["Deployment/web in shop is no longer listed"]).await?;
     let log = lab.processes().log("watch");

@@ -157,7 +157,10 @@ impl Lab {
                 "subresources": subresources,
             }],
         });
-        self.api.create(&objects::crd(&format!("{plural}.{group}")).with_spec(spec)).await?;
+        // Kubernetes' own groups need this.
+        let crd = objects::crd(&format!("{plural}.{group}"))
+            .with_annotation("api-approved.kubernetes.io", "unapproved");
+        self.api.create(&crd.with_spec(spec)).await?;
         let discovery = format!("/apis/{api_version}");
         let is_served = async || Ok(self.api.text(&discovery).await?.contains(&plural));
         eventually("the CRD is served", is_served).await.map(drop)

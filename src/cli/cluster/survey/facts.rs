@@ -15,8 +15,10 @@ use crate::api;
 use crate::cli::cluster::inventory::ClusterReader;
 use crate::cli::cluster::{kinds, listing};
 use crate::cli::objects::last_write::{ManagedFields, SpecWriter, descend};
+use crate::cli::objects::parking::{DOWNSCALED_FROM, Parking};
+use crate::cli::objects::pods::OwnerRef;
 use crate::cli::writers::risk::rescales::Rescale;
-use crate::model::note::{RELEASE_NAME, RELEASE_NAMESPACE};
+use crate::model::note::{HELD, Note, RELEASE_NAME, RELEASE_NAMESPACE};
 use crate::model::writer::{KAPP_ORIGINAL, LAST_APPLIED};
 use crate::model::{Name, WorkloadRef};
 use crate::policy::Manifest;
@@ -31,6 +33,12 @@ pub struct WorkloadFacts {
     pub last_applied: Manifest,
     pub kapp_original: Manifest,
     pub writers: Vec<SpecWriter>,
+    pub generation: i64,
+    /// The guard's note, unless it came with a copy of the object.
+    pub note: Option<Note>,
+    pub controller: Option<OwnerRef>,
+    /// Who keeps it at 0 on purpose.
+    pub parking: Option<Parking>,
     /// The namespace and name of its Helm release.
     pub release: Option<(Name, Name)>,
     /// The namespace and name of the `HelmRelease` for which Flux installed that.
@@ -50,6 +58,9 @@ struct Object<'a> {
 struct Metadata<'a> {
     namespace: Name,
     name: Name,
+    uid: Name,
+    generation: i64,
+    owner_references: Vec<OwnerRef>,
     #[serde(borrow)]
     annotations: HashMap<Name, &'a RawValue>,
     labels: HashMap<Name, Name>,
@@ -66,10 +77,16 @@ pub async fn of_workloads(
     let count_path: Arc<[String]> = kinds::count_path(client, resource).await.into();
     let count = |json: &str| descend(json, count_path.iter())?.parse().ok();
     let (objects, mut found) = (api::dynamic(client, resource, namespace), Vec::new());
+    let mut canaries = HashMap::new();
     listing::each(&objects, ListParams::default(), (progress, &resource.plural), |item| {
         let Object { metadata } = serde_json::from_str(item.get())?;
-        let Metadata { namespace, name, annotations, labels, managed_fields } = metadata;
-        let workload = WorkloadRef::new(&namespace, &resource.group, &resource.kind, &name);
+        let Metadata { namespace, annotations, labels, managed_fields, .. } = metadata;
+        let named =
+            |name: &str| WorkloadRef::new(&namespace, &resource.group, &resource.kind, name);
+        let (workload, owners) = (named(&metadata.name), metadata.owner_references);
+        if let Some((target, parking)) = Parking::beside(&metadata.name, &owners) {
+            canaries.insert(named(target), parking);
+        }
         if is_wanted(&workload) {
             let text = |key: &str| serde_json::from_str::<String>(annotations.get(key)?.get()).ok();
             let manifest = |key| {
@@ -81,12 +98,18 @@ pub async fn of_workloads(
             let release = [RELEASE_NAMESPACE, RELEASE_NAME].map(|key| text(key).map(Name::from));
             let flux = [FLUX_NAMESPACE, FLUX_NAME].map(|key| labels.get(key).cloned());
             let both = |[namespace, name]: [Option<Name>; 2]| namespace.zip(name);
+            let writers = SpecWriter::all(&managed_fields, &count_path);
+            let note = text(HELD).and_then(|json| serde_json::from_str::<Note>(&json).ok());
             let facts = WorkloadFacts {
                 replicas: count(item.get()),
                 count_path: Arc::clone(&count_path),
                 last_applied: manifest(LAST_APPLIED),
                 kapp_original: manifest(KAPP_ORIGINAL),
-                writers: SpecWriter::all(&managed_fields, &count_path),
+                generation: metadata.generation,
+                note: note.filter(|note| note.uid == metadata.uid),
+                controller: owners.into_iter().find(|owner| owner.controller),
+                parking: Parking::marked(annotations.contains_key(DOWNSCALED_FROM), &writers),
+                writers,
                 release: both(release),
                 flux_release: both(flux),
                 label: label.and_then(|key| labels.get(key)).map(Name::to_string),
@@ -96,6 +119,10 @@ pub async fn of_workloads(
         Ok(())
     })
     .await?;
+    for (workload, facts) in &mut found {
+        let parking = canaries.remove(workload).or(facts.parking.take());
+        facts.parking = parking.filter(|_| facts.replicas == Some(0));
+    }
     Ok(found)
 }
 

@@ -18,6 +18,7 @@ use serde_json::Value;
 use super::REQUESTS_AT_ONCE;
 use super::facts::WorkloadFacts;
 use crate::api;
+use crate::cli::files::yaml;
 use crate::cli::objects::last_write::descend;
 use crate::model::{Name, WorkloadRef, group_of};
 use crate::policy::Manifest;
@@ -132,14 +133,23 @@ fn unpack(stored: &[u8]) -> Option<String> {
     serde_json::from_slice(&json).ok().map(|Release { manifest }| manifest)
 }
 
+/// Read as Helm and kubectl read it: the last of a repeated key wins, and a list is its items.
+fn objects_in(document: &str) -> Vec<Value> {
+    let texts = yaml::to_json("", document).unwrap_or_default().into_iter();
+    let objects = texts.filter_map(|(_, json)| serde_json::from_slice::<Value>(&json).ok());
+    let flattened = objects.flat_map(|mut object| match object.get_mut("items").map(Value::take) {
+        Some(Value::Array(items)) => items,
+        _ => vec![object],
+    });
+    flattened.collect()
+}
+
 fn counts(manifest: &str, members: &Members) -> Vec<(WorkloadRef, Manifest)> {
     let mut found = Vec::new();
     // Helm writes each object as a document of its own, and most are of no interest.
-    for document in manifest.split("\n---\n") {
-        if !members.iter().any(|(workload, _)| document.contains(&*workload.kind)) {
-            continue;
-        }
-        let Ok(object) = serde_saphyr::from_str::<Value>(document) else { continue };
+    let documents = (manifest.split("\n---\n"))
+        .filter(|document| members.iter().any(|(workload, _)| document.contains(&*workload.kind)));
+    for object in documents.flat_map(objects_in) {
         let text = |pointer| object.pointer(pointer).and_then(Value::as_str);
         for &(workload, count_path) in members {
             if text("/metadata/name") == Some(&workload.name)
@@ -172,14 +182,27 @@ mod tests {
             object("Deployment", "{name: [broken", ""),
             object("StatefulSet", "{name: web}", "spec: {replicas: 9}"),
             object("Deployment", "{name: web, namespace: other}", "spec: {replicas: 8}"),
-            object("Deployment", "{name: web}", "spec:\n  replicas: 2"),
+            object(
+                "Deployment",
+                "{name: web, labels: {a: b, a: c}}",
+                "spec:\n  replicas: 7\n  replicas: 2",
+            ),
             object("Deployment", "{name: api}", "spec:\n  replicas:"),
+            object(
+                "List",
+                "{}",
+                "items: [{apiVersion: apps/v1, kind: Deployment, metadata: {name: db}}]",
+            ),
         ];
         let path = USUAL_PATH.map(String::from);
-        let [web, api, gone] =
-            ["web", "api", "gone"].map(|name| WorkloadRef::new("shop", "apps", "Deployment", name));
-        let found = counts(&manifest.concat(), &[&web, &api, &gone].map(|w| (w, &path[..])).into());
-        assert_eq!(found, [(web, Manifest::Count(2)), (api, Manifest::NoCount)]);
+        let [web, api, db, gone] = ["web", "api", "db", "gone"]
+            .map(|name| WorkloadRef::new("shop", "apps", "Deployment", name));
+        let found =
+            counts(&manifest.concat(), &[&web, &api, &db, &gone].map(|w| (w, &path[..])).into());
+        assert_eq!(
+            found,
+            [(web, Manifest::Count(2)), (api, Manifest::NoCount), (db, Manifest::NoCount)]
+        );
         assert_eq!(unpack(b"not a release"), None);
     }
 }

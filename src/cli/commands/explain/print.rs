@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 
-use super::explanation::{Explanation, Figure, MetricReport, Outlook};
+use super::explanation::{AutoscalerSummary, Explanation, Figure, MetricReport, Outlook};
+use crate::cli::objects::last_write::LastWrite;
 use crate::cli::terminal::output::{BOLD, Page};
 use crate::model::Run;
 use crate::text;
@@ -10,34 +11,52 @@ use crate::text;
 const GAUGE_CELLS: i128 = 48;
 
 fn headline(explanation: &Explanation) -> String {
-    let Explanation { target, hpa, autoscaler_kind, min_replicas, max_replicas, .. } = explanation;
-    let autoscaler = format!("{autoscaler_kind} {hpa} ({min_replicas}..{max_replicas})");
+    let Explanation { target, outlook, .. } = explanation;
+    let autoscaler = explanation.autoscaler.as_ref().map_or("no autoscaler".to_owned(), |one| {
+        let AutoscalerSummary { hpa, autoscaler_kind, min_replicas, max_replicas } = one;
+        format!("{autoscaler_kind} {hpa} ({min_replicas}..{max_replicas})")
+    });
     let Some(current) = explanation.current_replicas else {
-        return match explanation.outlook {
+        return match outlook {
             Outlook::TargetNotFound => format!("{autoscaler} cannot find {target}."),
             Outlook::CannotScale => format!("{autoscaler} cannot scale {target}."),
-            _ => format!("{autoscaler} targets {target}, whose count could not be read."),
+            _ => format!("The count of {target} could not be read, and {autoscaler} targets it."),
         };
     };
-    let next = match (explanation.outlook, explanation.desired_replicas) {
-        (Outlook::Decided, Some(desired)) if desired == current => "keeps it there".to_owned(),
-        (Outlook::Decided, Some(desired)) => format!("takes it to {desired} next"),
-        (Outlook::Frozen, _) => "is frozen".to_owned(),
-        (Outlook::Paused, _) => "is paused".to_owned(),
-        (Outlook::NoHpa, _) => "has no HPA".to_owned(),
-        (Outlook::CannotScale, _) => "cannot scale it".to_owned(),
-        _ => "targets it".to_owned(),
+    let next = explanation.desired_replicas.unwrap_or(current);
+    let cause = match *outlook {
+        Outlook::Decided { goal } => match (next == current, next == goal) {
+            (true, true) => format!("{autoscaler} keeps it there"),
+            (true, false) => format!("{autoscaler} wants {goal} but has to wait"),
+            (false, true) => format!("{autoscaler} takes it to {next} next"),
+            (false, false) => format!("{autoscaler} takes it to {next} next, on the way to {goal}"),
+        },
+        Outlook::Floor { goal } if next == current => {
+            format!("a floor keeps it there; {autoscaler} wants {goal}")
+        }
+        Outlook::Floor { goal } => format!("a floor calls for {next}; {autoscaler} wants {goal}"),
+        Outlook::Frozen { at } if at == current => {
+            format!("a freeze keeps it there, whatever {autoscaler} wants")
+        }
+        Outlook::Frozen { at } => format!("its freeze at {at} has not been applied"),
+        Outlook::Paused => format!("{autoscaler} is paused"),
+        Outlook::Parked => format!("is parked there; {autoscaler} is off meanwhile"),
+        Outlook::NoHpa => format!("{autoscaler} has no HPA"),
+        Outlook::CannotScale => format!("{autoscaler} cannot scale it"),
+        _ => format!("{autoscaler} targets it"),
     };
-    format!(
-        "{target} has {}, and {autoscaler} {next}.",
-        text::counted(current, "replica", "replicas")
-    )
+    let state = match explanation.pods {
+        Some(pods) if pods.is_short() => pods.predicate(),
+        _ => format!("has {}", text::counted(current, "replica", "replicas")),
+    };
+    format!("{target} {state}, and {cause}.")
 }
 
 pub fn print(page: &mut Page, explanation: &Explanation) -> Result<()> {
     page.styled(BOLD, headline(explanation), "")?;
     if explanation.current_replicas.is_some() {
         page.line(match &explanation.last_write {
+            Some(freeze @ LastWrite::Freeze { .. }) => format!("The count is that of {freeze}."),
             Some(writer) => format!("The count was last written by {writer}."),
             None => "Nothing shows who last wrote the count.".to_owned(),
         })?;

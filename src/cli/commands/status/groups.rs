@@ -64,7 +64,7 @@ pub fn summarize(rows: &[WorkloadStatus], label: Option<&str>) -> Vec<GroupSumma
             State::Fixed => &mut sums.fixed,
             State::NotKnown => &mut sums.not_known,
         } += 1;
-        sums.frozen += usize::from(row.frozen.is_some());
+        sums.frozen += usize::from(row.frozen.as_ref().is_some_and(|it| it.obstacle.is_none()));
         sums.latest_hold = sums.latest_hold.max(row.latest_hold);
     }
     let named = |(name, sums): (Option<&str>, _)| {

@@ -40,7 +40,7 @@ pub struct WorkloadStatus {
     /// When a write was last held, or would have been.
     pub latest_hold: Option<Timestamp>,
     pub frozen: Option<FreezeStatus>,
-    /// Its freeze has run out, which starts nothing.
+    /// Its stop has run out, and nothing has started it.
     pub left_at_zero: bool,
     /// The value of the label that a summary goes by.
     #[serde(skip)]
@@ -58,7 +58,7 @@ pub struct FreezeStatus {
     pub by: Option<String>,
     pub reason: Option<String>,
     /// Why it does not hold.
-    #[serde(skip)]
+    #[serde(rename = "notHeld", skip_serializing_if = "Option::is_none")]
     pub obstacle: Option<String>,
 }
 
@@ -70,7 +70,12 @@ impl FreezeStatus {
 
     /// What a sentence says of the workload.
     pub fn predicate(&self) -> String {
-        let verb = if self.is_floor { "has a floor of" } else { "is frozen at" };
+        let verb = match (self.is_floor, self.obstacle.is_none()) {
+            (true, true) => "has a floor of",
+            (true, false) => "is meant to have a floor of",
+            (false, true) => "is frozen at",
+            (false, false) => "is meant to be frozen at",
+        };
         format!("{verb} {}", self.replicas)
     }
 }
@@ -105,7 +110,9 @@ impl WorkloadStatus {
             until: freeze.until,
             by: freezer(ledger, freeze.replicas),
             reason: freeze.reason.clone(),
-            obstacle: coverage.freeze_obstacle(),
+            obstacle: coverage.freeze_obstacle().or_else(|| {
+                Some(format!("its count is {}", freezes::stray_count(freeze, seen.replicas)?))
+            }),
         });
         let enforced = match (coverage.guard_state, coverage.mode) {
             (_, Some(Mode::Audit | Mode::Off)) => Some(false),
@@ -114,6 +121,7 @@ impl WorkloadStatus {
             _ => Some(false),
         };
         let left_at_zero = seen.replicas == Some(0)
+            && !seen.is_parked
             && autoscalers.freeze(now).is_none()
             && freezes::latest_freeze(autoscalers, now)
                 .is_some_and(|last| last.replicas == 0 && !last.is_floor);

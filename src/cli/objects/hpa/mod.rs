@@ -202,6 +202,12 @@ impl Hpa {
         Some(if direction == Direction::Up { scale_up } else { scale_down })
     }
 
+    /// The HPA's own tolerance, which overrules the controller's flag.
+    pub fn tolerance(&self, direction: Direction) -> Option<f64> {
+        let amount = self.rules(direction)?.tolerance?;
+        Some(f64::from(i32::try_from(amount.0).unwrap_or(i32::MAX)) * 0.001)
+    }
+
     pub fn has_disabled(&self, direction: Direction) -> bool {
         self.rules(direction).is_some_and(|rules| rules.select_policy == SelectPolicy::Disabled)
     }

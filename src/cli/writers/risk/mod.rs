@@ -14,7 +14,11 @@ use self::standings::Standing;
 pub use self::standings::{Evidence, MissingEvidence, Risk, Standings, State, UnknownWriter};
 use super::actor::Actor;
 use crate::cli::objects::last_write::SpecWriter;
+use crate::cli::objects::parking::Parking;
+use crate::model::ledger::MAX_PAUSE;
 use crate::model::ledger::waiting::may_be_waiting;
+use crate::model::note::{Fingerprint, Note};
+use crate::model::windows::REPORT_WITHIN;
 use crate::model::writer::{LAST_APPLIED, ManifestStore};
 use crate::model::{Action, Run, Tool, Via};
 use crate::policy::{Manifest, Reason};
@@ -28,6 +32,8 @@ const RECORD_LIFETIME: SignedDuration = SignedDuration::from_hours(7 * 24);
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_millis(250);
 /// For this long, the record of a held write may still be on its way.
 const RECORD_DELAY: SignedDuration = SignedDuration::from_secs(8);
+/// A writer that was held this often, and again within the hour, is on a timer and has not stopped.
+const HOLDS_OF_A_HABIT: u64 = 10;
 /// A person scales by hand once or twice; more is a program.
 const SCALE_WRITES_OF_A_FIGHT: u64 = 3;
 
@@ -49,6 +55,10 @@ pub struct WriterEvidence<'a> {
     pub kapp_original: Manifest,
     pub helm_release: Manifest,
     pub writers: &'a [SpecWriter],
+    pub generation: i64,
+    pub note: Option<&'a Note>,
+    /// Another program keeps it at 0 on purpose.
+    pub is_parked: bool,
     /// When an autoscaler last set the count.
     pub last_scale: Option<Timestamp>,
     /// When the oldest autoscaler was created.
@@ -112,6 +122,11 @@ impl WriterEvidence<'_> {
         let entries = || self.deployers().filter(|one| one.manager == name);
         let (applies, is_helm) = (entries().any(|one| one.applies), Tool::of(name) == Tool::Helm);
         let latest = self.asks().find(|run| name_of(run) == name);
+        // A downscaler may write under its library's name.
+        let has_parked_it = self.is_parked && entries().any(|one| one.owns_count && !one.applies);
+        if latest.is_none() && (has_parked_it || Parking::is_done_by(name)) {
+            return None;
+        }
         // Helm 3 sends 1 for a chart that has no count, and then owns that 1.
         let may_be_default =
             is_helm && !applies && latest.map_or(self.replicas, |run| run.record.asked) == Some(1);
@@ -120,6 +135,10 @@ impl WriterEvidence<'_> {
         }
         if is_one_off(name) {
             return None;
+        }
+
+        if let Some(note) = self.standing_note(name, now).filter(|_| !may_be_default) {
+            return Some(Standing::Asks(Some(note.asked), Evidence::Records));
         }
 
         let written = entries().filter_map(|one| one.time).max();
@@ -150,9 +169,30 @@ impl WriterEvidence<'_> {
             || now.duration_since(*last_seen) >= RECORD_LIFETIME
         {
             doubt
+        } else if applies && !self.is_habit(name, *last_seen, now) {
+            Standing::HasAsked(record.asked)
         } else {
             Standing::Asks(record.asked, Evidence::Records)
         })
+    }
+
+    /// The note of this writer's held count, while the guard would end it for a write or a dry run
+    /// of the writer's that names no count.
+    fn standing_note(&self, name: &str, now: Timestamp) -> Option<&Note> {
+        self.note.filter(|note| {
+            let is_spent = Some(note.asked) == self.replicas
+                || (note.stored_generation != Some(self.generation)
+                    && now.duration_since(note.time) > REPORT_WITHIN);
+            (note.manager == name || note.writers.contains(&Fingerprint::of(name)))
+                && !(is_spent || note.is_contested || note.awaits_autoscaler)
+                && self.guard == GuardRole::Recording
+        })
+    }
+
+    fn is_habit(&self, name: &str, last_seen: Timestamp, now: Timestamp) -> bool {
+        let its_own = self.asks().filter(|run| name_of(run) == name);
+        its_own.fold(0, |all, run| run.count.saturating_add(all)) >= HOLDS_OF_A_HABIT
+            && now.duration_since(last_seen) <= MAX_PAUSE
     }
 
     /// Whether a server-side apply at this time would own the count now, had it named one.
@@ -188,7 +228,10 @@ impl WriterEvidence<'_> {
         match suspects[..] {
             [only]
                 if is_recent
-                    && others[only] != Some(Standing::NotKnown(MissingEvidence::Release)) =>
+                    && !matches!(
+                        others[only],
+                        Some(Standing::NotKnown(MissingEvidence::Release) | Standing::HasAsked(_))
+                    ) =>
             {
                 others.insert(only, Some(Standing::Asks(None, Evidence::Events)));
                 return;

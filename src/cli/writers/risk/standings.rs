@@ -32,12 +32,16 @@ pub struct UnknownWriter {
     pub writer: String,
     #[serde(rename = "wouldTell")]
     pub lack: MissingEvidence,
+    /// The count that it asked for when it was last seen to.
+    #[serde(rename = "lastAsked", skip_serializing_if = "Option::is_none")]
+    pub last_asked: Option<i32>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum MissingEvidence {
     Release,
     Deploy,
+    Drop,
     Records,
 }
 
@@ -46,6 +50,10 @@ impl MissingEvidence {
         match self {
             Self::Release => "the right to list the Secrets in which Helm keeps the release",
             Self::Deploy => "its next deploy that changes the workload",
+            Self::Drop => {
+                "its next deploy that changes the workload, since an apply that only drops the \
+                 count may leave no trace"
+            }
             Self::Records => "the guard's records of the next reset, in mode audit or enforce",
         }
     }
@@ -96,7 +104,13 @@ impl Standings {
                 self.at_risk.push(Risk { writer, replicas, evidence, deploys: false });
             }
             Standing::Fixed => self.fixed.push(writer),
-            Standing::NotKnown(lack) => self.not_known.push(UnknownWriter { writer, lack }),
+            Standing::HasAsked(last_asked) => {
+                let lack = MissingEvidence::Drop;
+                self.not_known.push(UnknownWriter { writer, lack, last_asked });
+            }
+            Standing::NotKnown(lack) => {
+                self.not_known.push(UnknownWriter { writer, lack, last_asked: None });
+            }
         }
     }
 }
@@ -107,5 +121,7 @@ pub(super) enum Standing {
     /// It asks through `/scale`.
     Scales(Option<i32>, Evidence),
     Fixed,
+    /// A server-side applier that did ask, and may have stopped unseen.
+    HasAsked(Option<i32>),
     NotKnown(MissingEvidence),
 }

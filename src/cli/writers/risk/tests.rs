@@ -29,8 +29,9 @@ fn check(seen: &WriterEvidence, writers: &[(&str, &str)], expected: &str) {
         format!("{writer} asks {} by {evidence:?}", crate::text::count(*replicas))
     });
     let fixed = fixed.iter().map(|writer| format!("{writer} is fixed"));
-    let doubts =
-        not_known.iter().map(|UnknownWriter { writer, lack }| format!("{writer} lacks {lack:?}"));
+    let doubts = not_known
+        .iter()
+        .map(|UnknownWriter { writer, lack, .. }| format!("{writer} lacks {lack:?}"));
     assert_eq!(asking.chain(fixed).chain(doubts).collect::<Vec<_>>().join(", "), expected);
 }
 
@@ -59,7 +60,7 @@ fn resets() -> [Vec<Rescale>; 1] {
 fn a_write_whose_record_may_still_wait_is_no_cure() {
     let writers = [writer("operator", "applies late"), writer(HPA.0, HPA.1)];
     for (count, now, expected) in
-        [(1, 130, State::Fixed), (9, 130, State::StillAsks), (9, 420, State::Fixed)]
+        [(1, 130, State::Fixed), (12, 130, State::StillAsks), (12, 420, State::Fixed)]
     {
         let history =
             [Run { count, first_seen: at(0), ..held("operator", "hpa-owns-count", 1, 60) }];
@@ -104,7 +105,7 @@ fn a_release_that_cannot_be_read_is_a_risk_only_on_other_evidence() {
         check(&seen, &[("helm", helm), HPA], "helm lacks Release");
     }
     check(&guarded(&named), &[("helm", ""), HPA], "helm asks 2 by Records");
-    check(&guarded(&dropped), &[("helm", "applies")], "helm asks 1 by Records");
+    check(&guarded(&dropped), &[("helm", "applies")], "helm lacks Drop");
 }
 
 #[test]
@@ -141,12 +142,50 @@ fn a_held_writer_asks_until_it_writes_without_being_held() {
         held("long-ago", "hpa-owns-count", 2, 0),
     ];
     let expected = "flux asks 2 by Records, mended is fixed, long-ago lacks Deploy";
-    check(&guarded(&history), &[("flux", "applies")], expected);
+    check(&guarded(&history), &[("flux", "")], expected);
     check(&guarded(&history[..1]), &[("flux", "late")], "flux is fixed");
     let unwatched = WriterEvidence { guard: GuardRole::NotRecording, ..guarded(&history[..1]) };
     check(&unwatched, &[("flux", "late")], "flux lacks Deploy");
     let same_write = [held("flux", "hpa-owns-count", 2, 100)];
-    check(&guarded(&same_write), &[("flux", "applies late")], "flux asks 2 by Records");
+    check(&guarded(&same_write), &[("flux", "late")], "flux asks 2 by Records");
+}
+
+#[test]
+fn a_held_applier_still_asks_only_while_dropping_the_count_would_have_shown() {
+    let (history, flux) = ([held("flux", "hpa-owns-count", 2, 9)], [("flux", "applies")]);
+    check(&guarded(&history), &flux, "flux lacks Drop");
+    let rescales = &resets();
+    check(&WriterEvidence { rescales, ..guarded(&history) }, &flux, "flux lacks Drop");
+
+    let note = Note { asked: 2, manager: "flux".into(), ..Note::default() };
+    let current = Note { stored_generation: Some(0), ..note.clone() };
+    for (note, expected) in [
+        (current.clone(), "flux asks 2 by Records"),
+        (Note { time: at(0) + RECORD_LIFETIME, ..note.clone() }, "flux asks 2 by Records"),
+        (Note { asked: 3, ..current.clone() }, "flux lacks Drop"),
+        (Note { is_contested: true, ..current.clone() }, "flux lacks Drop"),
+        (Note { manager: "other".into(), ..current.clone() }, "flux lacks Drop"),
+        (note, "flux lacks Drop"),
+    ] {
+        check(&WriterEvidence { note: Some(&note), ..guarded(&history) }, &flux, expected);
+    }
+    // The record of its latest hold may not be stored yet.
+    let noted = WriterEvidence { note: Some(&current), ..guarded(&history) };
+    check(&noted, &[("flux", "applies late")], "flux asks 2 by Records");
+
+    let lately = held("flux", "hpa-owns-count", 2, RECORD_LIFETIME.as_secs() - 600);
+    check(&guarded(&[Run { count: 12, ..lately }]), &flux, "flux asks 2 by Records");
+    check(&guarded(&[Run { count: 12, ..history[0].clone() }]), &flux, "flux lacks Drop");
+}
+
+#[test]
+fn a_program_that_parks_and_wakes_a_workload_is_no_risk() {
+    let parked = WriterEvidence { replicas: Some(0), is_parked: true, ..scaled() };
+    check(&parked, &[("kube-green", "applies owns")], "");
+    check(&parked, &[("pykube-ng", "owns")], "");
+    check(&scaled(), &[("kube-green", "owns")], "");
+    check(&scaled(), &[("flagger", "owns")], "");
+    check(&scaled(), &[("pykube-ng", "owns")], "pykube-ng asks 3 by FieldOwner");
 }
 
 #[test]

@@ -1,7 +1,7 @@
 //! Follows every fix that `doctor` prints, in each state of the guard that can print it.
 
 mod cases;
-mod paste;
+pub mod paste;
 mod scenes;
 
 use std::collections::{BTreeSet, HashMap};
@@ -37,6 +37,12 @@ fn every_code_has_a_case() {
             assert!(twins.any(runs_it), "no case runs command {place} of {}", case.finding);
         }
     }
+}
+
+#[test]
+fn the_page_that_a_fix_names_shows_how_to_install() {
+    let install = include_str!("../../../../docs/admins.md");
+    assert_has(install, &["helm upgrade --install hpa-guard"]);
 }
 
 #[tokio::test]

@@ -68,6 +68,7 @@ pub async fn before_the_guard(lab: &Lab) -> Result<()> {
     targets(lab).await?;
     requests(lab).await?;
     capacity(lab).await?;
+    other_programs(lab).await?;
     rollouts(lab).await?;
 
     let conflict = deployment("conflict", 2);
@@ -91,6 +92,10 @@ async fn targets(lab: &Lab) -> Result<()> {
     with_hpa(lab, "found", 2, lost).await?;
     with_hpa(lab, "typo", 2, target(json!({"apiVersion": "extensions/v1beta1"}))).await?;
     with_hpa(lab, "unknown", 2, target(json!({"kind": "Deploy"}))).await?;
+    let hpa_named = |name: &str, change| json!({"metadata": {"name": name}}).with(target(change));
+    with_hpa(lab, "checkout", 2, hpa_named("slip", json!({"name": "chekout"}))).await?;
+    with_hpa(lab, "large", 3, target(json!({"kind": "StatefulSet"}))).await?;
+    with_hpa(lab, "nameless", 2, target(json!({"kind": "Deploy", "name": "nothing"}))).await?;
     let renamed = |object: Value, name: &str| object.with(json!({"metadata": {"name": name}}));
     let twice = with_hpa(lab, "twice", 2, json!({})).await?;
     let right = renamed(with_hpa(lab, "left", 2, json!({})).await?, "right");
@@ -175,6 +180,25 @@ async fn capacity(lab: &Lab) -> Result<()> {
     lab.api.create_all([paused, scaled("full")]).await
 }
 
+async fn other_programs(lab: &Lab) -> Result<()> {
+    let crashing = with_hpa(lab, "crashing", 2, json!({})).await?;
+    let are_ready = async || Ok(lab.api.read(&crashing).await?["status"]["readyReplicas"] == 2);
+    eventually("its pods have started", are_ready).await?;
+    let state = json!({"waiting": {"reason": "CrashLoopBackOff"}});
+    let waits = json!({"status": {"containerStatuses": [{"name": "app", "state": state}]}});
+    let pod = &ready_pods(lab, "crashing").await?[0];
+    lab.api.merge(pod, "/status", &running(900, 1, false).with(waits)).await?.ok()?;
+
+    lab.define("autoscaling.k8s.io/v1", "VerticalPodAutoscaler", json!({})).await?;
+    let resized = content_hpa(&with_hpa(lab, "resized", 2, json!({})).await?);
+    let vertical = named("autoscaling.k8s.io/v1", "VerticalPodAutoscaler", "resized")
+        .with_spec(json!({"targetRef": resized["spec"]["scaleTargetRef"]}));
+    lab.api.create(&vertical).await?;
+
+    let asleep = deployment("asleep", 0).with_annotation("downscaler/original-replicas", "2");
+    add(lab, &asleep, content_hpa(&asleep)).await
+}
+
 async fn rollouts(lab: &Lab) -> Result<()> {
     let rollout = |name| {
         named("argoproj.io/v1alpha1", "Rollout", name).with_spec(json!({
@@ -224,8 +248,12 @@ pub async fn under_the_guard(lab: &Lab, state: State) -> Result<()> {
 async fn holds(lab: &Lab) -> Result<()> {
     lab.define("example.com/v1", "Broker", json!({})).await?;
     let mut stuck = vec![with_hpa(lab, "ownerless", 4, json!({})).await?];
-    for name in ["broker-alone", "broker-trusted", "broker-told"] {
-        let broker = named("example.com/v1", "Broker", name).with_spec(json!({"size": 3}));
+    lab.define("example.com/v1", "Queue", json!({})).await?;
+    let failing = json!({"status": {"conditions": [{"type": "Ready", "status": "False"}]}});
+    let brokers = ["broker-alone", "broker-trusted", "broker-told"]
+        .map(|name| named("example.com/v1", "Broker", name).with(failing.clone()));
+    for broker in brokers.into_iter().chain([named("example.com/v1", "Queue", "quiet")]) {
+        let (name, broker) = (name(&broker), broker.with_spec(json!({"size": 3})));
         let owned = workload("StatefulSet", name, 4).with(controlled_by(lab, &broker).await?);
         add(lab, &owned, content_hpa(&owned)).await?;
         stuck.push(owned);

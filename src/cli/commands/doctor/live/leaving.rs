@@ -30,6 +30,8 @@ pub async fn before_uninstall(
             status: &survey.status(one, now),
             autoscalers: &one.autoscalers,
             writers: facts.map_or(&[], |facts| &facts.writers),
+            controller: facts.and_then(|facts| facts.controller.as_ref()),
+            is_parked: facts.is_some_and(|facts| facts.parking.is_some()),
             api_version: one.resource.as_ref().map_or("", |resource| &resource.api_version),
             count_path: facts.map_or(&[], |facts| &facts.count_path),
         };

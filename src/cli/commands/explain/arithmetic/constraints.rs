@@ -5,7 +5,8 @@ use std::time::Duration;
 use humantime::format_duration;
 use jiff::Timestamp;
 
-use crate::cli::objects::hpa::{Direction, Hpa, RatePolicy, RateUnit, SelectPolicy};
+use crate::cli::objects::hpa::{Direction, Hpa, RatePolicy, RateUnit, ScalingRules, SelectPolicy};
+use crate::text::counted;
 
 const fn policy(unit: RateUnit, value: i32) -> RatePolicy {
     RatePolicy { unit, value, period_seconds: 15 }
@@ -24,13 +25,27 @@ pub struct Constraints<'a> {
     pub doubt: Option<String>,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub struct Course {
+    /// The count that the controller writes next.
+    pub next: i32,
+    /// Where the count ends up at this load, once windows and rate policies have let it.
+    pub goal: i32,
+}
+
+impl Course {
+    pub fn straight_to(count: i32) -> Self {
+        Self { next: count, goal: count }
+    }
+}
+
 impl Constraints<'_> {
-    /// The count that the controller writes next. Each limit that bears on it adds a step, but for
-    /// a disabled direction, whose cause may lie in a ScaledObject.
-    pub fn apply(&self, proposal: i32, steps: &mut Vec<String>) -> i32 {
+    /// Each limit that bears on the count adds a step, but for a disabled direction, whose cause
+    /// may lie in a ScaledObject.
+    pub fn apply(&self, proposal: i32, steps: &mut Vec<String>) -> Course {
         let (hpa, current) = (self.hpa, self.current);
         if hpa.has_disabled(Direction::of(current, proposal)) {
-            return current;
+            return Course::straight_to(current);
         }
         let mut count = self.stabilize(proposal, steps);
         let advice = |usual: &str| match &self.doubt {
@@ -59,13 +74,19 @@ impl Constraints<'_> {
             });
             count = hpa.min();
         }
-        if let Some((limit, why)) = self.rate_limit(Direction::of(current, count))
+        let goal = proposal.min(hpa.max()).max(hpa.min());
+        let direction = Direction::of(current, goal);
+        // A window may report the same wait, so this does not go by what the window left.
+        if let Some(why) = self.spent_period(direction).filter(|_| goal != current) {
+            steps.push(why);
+            count = current;
+        } else if let Some((limit, why)) = self.rate_limit(direction)
             && (count - current).abs() > (limit - current).abs()
         {
             steps.push(why);
             count = limit;
         }
-        count
+        Course { next: count, goal }
     }
 
     /// Only the controller has the earlier proposals, so this goes by what its status reports.
@@ -100,6 +121,30 @@ impl Constraints<'_> {
         held
     }
 
+    /// Why it waits, if the controller reports that the last steps have used up the policies.
+    fn spent_period(&self, direction: Direction) -> Option<String> {
+        let (rules, status) = (self.hpa.rules(direction)?, &self.hpa.status);
+        let policies = policies(rules, direction);
+        let since = self.now.duration_since(status.last_scale_time?).as_secs();
+        let left = policies.iter().map(|policy| policy.period_seconds).max()? - since;
+        let reason = if direction == Direction::Up { "ScaleUpLimit" } else { "ScaleDownLimit" };
+        let choice = match rules.select_policy {
+            _ if policies.len() == 1 => "",
+            SelectPolicy::Min => "the least of ",
+            _ => "the most of ",
+        };
+        let named: Vec<_> = policies.iter().map(|policy| describe(*policy)).collect();
+        (left > 0 && self.hpa.reports(reason) && status.desired_replicas == self.current).then(|| {
+            format!(
+                "{} allows {choice}{}, and the controller has reached that limit. It may take the \
+                 next step within {}.",
+                direction.section(),
+                named.join(" and "),
+                format_duration(Duration::from_secs(left.unsigned_abs()))
+            )
+        })
+    }
+
     fn rate_limit(&self, direction: Direction) -> Option<(i32, String)> {
         let (current, up) = (self.current, direction == Direction::Up);
         let Some(rules) = self.hpa.rules(direction) else {
@@ -110,26 +155,7 @@ impl Constraints<'_> {
             );
             return up.then_some((limit, why));
         };
-        let section = direction.section();
-        let defaults = if up { &DEFAULT_UP[..] } else { &DEFAULT_DOWN };
-        let policies = if rules.policies.is_empty() { defaults } else { &rules.policies };
-
-        let status = &self.hpa.status;
-        let since_scaling =
-            status.last_scale_time.map(|scaled| self.now.duration_since(scaled).as_secs());
-        let is_period_open = policies
-            .iter()
-            .any(|policy| since_scaling.is_some_and(|seconds| seconds < policy.period_seconds));
-        if is_period_open
-            && self.hpa.reports(if up { "ScaleUpLimit" } else { "ScaleDownLimit" })
-            && status.desired_replicas == current
-        {
-            return Some((
-                current,
-                format!("The controller reports that {section} allows no more in this period."),
-            ));
-        }
-
+        let policies = policies(rules, direction);
         let reaches = policies.iter().map(|policy| (reach(*policy, current, up), policy));
         let change = |(limit, _): &(i32, &RatePolicy)| (limit - current).abs();
         let (limit, policy) = if rules.select_policy == SelectPolicy::Min {
@@ -137,14 +163,24 @@ impl Constraints<'_> {
         } else {
             reaches.max_by_key(change)
         }?;
-        let unit = if policy.unit == RateUnit::Percent { "%" } else { " pods" };
-        Some((
-            limit,
-            format!(
-                "{section} allows {}{unit} per {}s, so this step ends at {limit}.",
-                policy.value, policy.period_seconds
-            ),
-        ))
+        let (section, policy) = (direction.section(), describe(*policy));
+        Some((limit, format!("{section} allows {policy}, so this step ends at {limit}.")))
+    }
+}
+
+fn policies(rules: &ScalingRules, direction: Direction) -> &[RatePolicy] {
+    match direction {
+        _ if !rules.policies.is_empty() => &rules.policies,
+        Direction::Up => &DEFAULT_UP,
+        Direction::Down => &DEFAULT_DOWN,
+    }
+}
+
+/// `1 pod per 60s`
+fn describe(RatePolicy { unit, value, period_seconds }: RatePolicy) -> String {
+    match unit {
+        RateUnit::Pods => format!("{} per {period_seconds}s", counted(value, "pod", "pods")),
+        RateUnit::Percent => format!("{value}% per {period_seconds}s"),
     }
 }
 

@@ -54,6 +54,17 @@ pub struct WorkloadState<'a> {
     pub now: Timestamp,
 }
 
+impl WorkloadState<'_> {
+    fn is_at_least(&self, minor: u32) -> bool {
+        self.minor_version.is_none_or(|own| own >= minor)
+    }
+
+    /// From 1.38 a pod that has succeeded is left out too, where it used to lack a measurement.
+    pub fn ignores(&self, pod: &Pod) -> bool {
+        pod.is_ignored() || (self.is_at_least(38) && pod.has_ended())
+    }
+}
+
 /// Pods that the controller treats alike.
 #[derive(Clone, Copy, Debug, Default)]
 struct PodTotals {
@@ -343,8 +354,7 @@ fn group_pods(
     let [mut counted, mut unready, mut missing, mut strays] = [PodTotals::default(); 4];
 
     // Before 1.35, a pod without the container counted as one that requests nothing.
-    let required =
-        only.filter(|_| is_utilization && state.minor_version.is_none_or(|minor| minor >= 35));
+    let required = only.filter(|_| is_utilization && state.is_at_least(35));
 
     for pod in state.pods {
         if let Some(name) = required {
@@ -354,7 +364,8 @@ fn group_pods(
         // Even an ignored pod must have the request.
         let weight = match pod.spec.request(&metric.name, only) {
             _ if !is_utilization => 100,
-            Ok(request) => i128::from(request),
+            Ok(request) if state.is_at_least(38) => i128::from(request),
+            Ok(request) => i128::from(request) + i128::from(pod.spec.overhead(&metric.name, only)),
             Err(lacking) => {
                 let container = lacking.first().map_or("", |container| &container.name);
                 return Err(anyhow!(
@@ -364,9 +375,11 @@ fn group_pods(
                 ));
             }
         };
+        if state.ignores(pod) {
+            continue;
+        }
         let (group, usage) =
             match pod.participation(samples.get(&pod.metadata.name), warm_up, state.now) {
-                Participation::Ignored => continue,
                 Participation::Unready => (&mut unready, 0),
                 Participation::Missing if is_utilization => {
                     (&mut missing, weight * target.max(100) / 100)

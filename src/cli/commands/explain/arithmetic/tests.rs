@@ -13,6 +13,16 @@ use crate::cli::objects::pods::{Pod, Sample, WarmUp};
 
 /// The figure and the count that it proposes.
 fn propose(metric: &Value, current: i32, pods: &[Pod], reading: &Reading) -> (i128, i32) {
+    propose_in(None, metric, current, pods, reading)
+}
+
+fn propose_in(
+    minor_version: Option<u32>,
+    metric: &Value,
+    current: i32,
+    pods: &[Pod],
+    reading: &Reading,
+) -> (i128, i32) {
     let warm_up = WarmUp {
         initialization: SignedDuration::from_mins(5),
         readiness_delay: SignedDuration::from_secs(30),
@@ -24,7 +34,7 @@ fn propose(metric: &Value, current: i32, pods: &[Pod], reading: &Reading) -> (i1
         pods,
         tolerance,
         warm_up,
-        minor_version: None,
+        minor_version,
         now: now(),
     };
     let hpa = hpa(&json!({"spec": {"metrics": [metric]}}));
@@ -70,6 +80,28 @@ fn a_utilization_proposes_what_the_controller_does() {
 }
 
 #[test]
+fn from_1_38_a_succeeded_pod_and_a_pods_overhead_are_left_out() {
+    let (taken, window) = (now(), SignedDuration::from_secs(30));
+    let using = |millicores| {
+        let sample = Sample { value: Quantity(millicores), taken, window };
+        Reading::PerPod([0, 1].map(|number| (format!("web-{number}"), sample)).into())
+    };
+    let both = |change: Value| vec![pod("web", 0, &change), pod("web", 1, &change)];
+    let succeeded = pod("web", 2, &json!({"status": {"phase": "Succeeded"}}));
+    let overhead = json!({"spec": {"overhead": {"cpu": "1"}}});
+    let own_request = json!({"spec": {"resources": {"requests": {"cpu": "1"}}}});
+    for (pods, usage, before, after) in [
+        ([both(json!({})), vec![succeeded]].concat(), 200, (20, 2), (20, 1)),
+        (both(merged(overhead.clone(), &own_request)), 1000, (50, 2), (100, 4)),
+        (both(overhead), 1000, (100, 4), (100, 4)),
+    ] {
+        let proposed = [Some(37), Some(38), None]
+            .map(|minor| propose_in(minor, &utilization("cpu", 50), 2, &pods, &using(usage)));
+        assert_eq!(proposed, [before, after, after]);
+    }
+}
+
+#[test]
 fn a_total_is_multiplied_by_the_ready_pods_or_divided_by_the_target() {
     for (target, current, ready, total, expected) in [
         (json!({"value": 15}), 3, 3, 20_000, 4),
@@ -106,6 +138,10 @@ fn a_step_is_limited_by_the_range_and_by_the_rate() {
         let hpa = &hpa(&json!({"spec": {"maxReplicas": 30, "behavior": behavior}}));
         let constraints =
             Constraints { hpa, current, downscale_window: Duration::ZERO, now: now(), doubt: None };
-        assert_eq!(constraints.apply(proposal, &mut Vec::new()), expected, "{behavior} {current}");
+        assert_eq!(
+            constraints.apply(proposal, &mut Vec::new()).next,
+            expected,
+            "{behavior} {current}"
+        );
     }
 }

@@ -4,22 +4,35 @@ use std::collections::BTreeMap;
 
 use super::{MetricReport, Observed};
 use crate::cli::checks::Code;
-use crate::cli::checks::capacity::SuspectTarget;
-use crate::cli::commands::explain::arithmetic::constraints::Constraints;
+use crate::cli::checks::suspect_targets::{OutOfReach, SuspectTarget};
+use crate::cli::commands::explain::arithmetic::constraints::{Constraints, Course};
 use crate::cli::objects::hpa::{Direction, Metric};
 use crate::cli::objects::pods::Pod;
 use crate::model::annotations::Freeze;
 use crate::text::counted;
 
+const PAUSED: &str = "autoscaling.keda.sh/paused";
+const PAUSED_REPLICAS: &str = "autoscaling.keda.sh/paused-replicas";
+
 /// Who is in charge of the count.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outlook {
-    /// The arithmetic gives the next count.
-    Decided,
+    /// The arithmetic gives the next count, which may be only a step towards this one.
+    Decided {
+        goal: i32,
+    },
+    /// The autoscaler wants only this many, and a floor gives the next count.
+    Floor {
+        goal: i32,
+    },
     TargetNotFound,
     CannotScale,
-    Frozen,
+    Frozen {
+        at: i32,
+    },
     Paused,
+    Parked,
+    NoAutoscaler,
     /// A ScaledObject that KEDA has made no HPA for.
     NoHpa,
     /// Something that bears on it could not be read.
@@ -36,25 +49,28 @@ pub fn decide(
         steps.push(step);
         return (outlook, count);
     }
-    let count = match without_metrics(observed) {
+    let Course { next, goal } = match without_metrics(observed) {
         Some((count, step)) => {
             steps.push(step);
-            count
+            Course::straight_to(count)
         }
         None => by_metrics(observed, metrics, steps),
     };
     let floor = freeze_in_force(observed);
-    steps.extend(floor.map(|floor| floor_step(floor.replicas, count, observed.hpa.max())));
-    let count = floor.map_or(count, |floor| floor.fit(count));
+    steps.extend(floor.map(|floor| floor_step(floor.replicas, goal, observed.hpa.max())));
+    let least = floor.map_or(0, |floor| floor.replicas);
     steps.extend(way_up(observed));
     if has_finding(observed, Code::CannotScale) {
         steps.push("But the controller reports that it cannot scale the workload.".to_owned());
         return (Outlook::CannotScale, observed.replicas());
     }
-    (Outlook::Decided, Some(count))
+    if goal < least && next <= least {
+        return (Outlook::Floor { goal }, Some(least));
+    }
+    (Outlook::Decided { goal: goal.max(least) }, Some(next.max(least)))
 }
 
-fn freeze_in_force<'a>(observed: &'a Observed) -> Option<&'a Freeze> {
+pub fn freeze_in_force<'a>(observed: &'a Observed) -> Option<&'a Freeze> {
     let Observed { coverage, now, .. } = observed;
     coverage.autoscalers.freeze(*now).filter(|_| coverage.freeze_obstacle().is_none())
 }
@@ -99,17 +115,24 @@ fn standstill(observed: &Observed) -> Option<(Outlook, Option<i32>, String)> {
     if let Some(freeze) = freeze_in_force(observed).filter(|freeze| !freeze.is_floor) {
         let step =
             format!("It is frozen at {}, so the guard refuses any other count.", freeze.replicas);
-        return Some((Outlook::Frozen, current, step));
+        return Some((Outlook::Frozen { at: freeze.replicas }, current, step));
+    }
+    // Flagger and the downscalers pause a ScaledObject, and resume it themselves.
+    if let Some(parking) = autoscaled.parking() {
+        let step = format!("It is at 0 on purpose: {}.", parking.cause());
+        return Some((Outlook::Parked, current, step));
     }
     if let Some(paused) = autoscaled.all().find(|one| one.autoscaler.paused) {
-        let count = paused.metadata.annotations.get("autoscaling.keda.sh/paused-replicas");
+        let count = paused.metadata.annotations.get(PAUSED_REPLICAS);
         let at = count.and_then(|count| Some(format!(" at {}", count.as_str()?)));
+        let keys = [(PAUSED, paused.is_annotated(PAUSED)), (PAUSED_REPLICAS, count.is_some())];
+        let keys: Vec<_> = keys.iter().filter_map(|&(key, is_set)| is_set.then_some(key)).collect();
         let step = format!(
-            "{} is paused{}, so no metric moves the count. Remove its annotation \
-             autoscaling.keda.sh/paused{} to resume.",
+            "{} is paused{}, so no metric moves the count. To resume, remove {} from its \
+             annotations.",
             paused.title(),
             at.unwrap_or_default(),
-            if count.is_some() { "-replicas" } else { "" }
+            keys.join(" and ")
         );
         return Some((Outlook::Paused, current, step));
     }
@@ -165,7 +188,7 @@ fn at_zero(observed: &Observed) -> String {
     "The HPA is off at 0, and KEDA wakes it when a trigger fires.".to_owned()
 }
 
-fn by_metrics(observed: &Observed, reports: &[MetricReport], steps: &mut Vec<String>) -> i32 {
+fn by_metrics(observed: &Observed, reports: &[MetricReport], steps: &mut Vec<String>) -> Course {
     let (hpa, current, pods) = (observed.hpa, observed.state().current, observed.pods);
     let counts_pods = hpa.spec.metrics.iter().any(Metric::counts_pods);
     steps.extend(surplus_pods(observed, current).filter(|_| counts_pods));
@@ -182,14 +205,14 @@ fn by_metrics(observed: &Observed, reports: &[MetricReport], steps: &mut Vec<Str
     }
     let Some((proposal, metric)) = best else {
         steps.push(format!("No metric can be computed, so it stays at {current}."));
-        return current;
+        return Course::straight_to(current);
     };
     let asks = format!("{} asks for {proposal}", metric.name);
     if proposal < current && reports.iter().any(|report| report.error.is_some()) {
         steps.push(format!(
             "{asks}, but the controller never scales down while another metric fails."
         ));
-        return current;
+        return Course::straight_to(current);
     }
     steps.push(
         asks + if reports.len() > 1 {
@@ -208,13 +231,30 @@ fn by_metrics(observed: &Observed, reports: &[MetricReport], steps: &mut Vec<Str
     let doubt = SuspectTarget::about(metric).filter(|_| proposal > current);
     let doubt = doubt.map(|doubt| doubt.cause(&metric.name));
     let doubt = doubt.or_else(|| is_none_ready.then(|| "no pod is ready".to_owned()));
+    let short = observed.readiness().filter(|readiness| readiness.is_short());
+    let doubt = doubt.or(short.map(|short| format!("it {}", short.predicate())));
+    let capped = out_of_reach(observed).filter(|_| proposal <= current);
+    steps.extend(capped.iter().map(|cause| format!("But {cause}, however busy the pods are.")));
+    let doubt = doubt.or(capped.map(|_| "that target hides the load".to_owned()));
+    let floor =
+        freeze_in_force(observed).filter(|it| (proposal..=it.replicas).contains(&hpa.min()));
+    let doubt = doubt.or(floor.map(|_| "it has a floor".to_owned()));
     let (downscale_window, now) = (observed.flags.downscale_window, observed.now);
     Constraints { hpa, current, downscale_window, now, doubt }.apply(proposal, steps)
 }
 
+/// Why one of the metrics never asks for more pods, if that is so.
+fn out_of_reach(observed: &Observed) -> Option<String> {
+    let (hpa, workload) = (observed.hpa, observed.autoscaled.workload()?);
+    let pods: Vec<_> = observed.pods.iter().collect();
+    let mut metrics = hpa.spec.metrics.iter();
+    Some(metrics.find_map(|metric| OutOfReach::of(hpa, metric, workload, &pods))?.cause)
+}
+
 /// Why the arithmetic has more pods in it than the workload has replicas.
 fn surplus_pods(observed: &Observed, replicas: i32) -> Option<String> {
-    let running = || observed.pods.iter().filter(|pod| !pod.is_ignored());
+    let state = observed.state();
+    let running = || observed.pods.iter().filter(|pod| !state.ignores(pod));
     let total = running().count();
     let workload = observed.autoscaled.workload().filter(|workload| workload.has_known_pods());
     let mut others: BTreeMap<_, usize> = BTreeMap::new();

@@ -16,10 +16,11 @@ pub use self::metric::{Figure, MetricReport};
 use super::arithmetic::proposal::{Reading, Tolerance, WorkloadState};
 use crate::cli::checks::{Finding, ScaledWorkload};
 use crate::cli::coverage::Coverage;
-use crate::cli::objects::Quantity;
-use crate::cli::objects::hpa::Hpa;
+use crate::cli::objects::hpa::{Direction, Hpa};
 use crate::cli::objects::last_write::LastWrite;
 use crate::cli::objects::pods::{Pod, WarmUp};
+use crate::cli::objects::readiness::Readiness;
+use crate::cli::objects::workload::Workload;
 use crate::model::{Mode, Run};
 use crate::text;
 
@@ -56,14 +57,13 @@ pub struct Observed<'a> {
 #[serde(rename_all = "camelCase")]
 pub struct Explanation {
     pub namespace: String,
-    pub hpa: String,
-    /// `HPA` or `ScaledObject`: what `hpa` names.
-    pub autoscaler_kind: &'static str,
+    #[serde(flatten)]
+    pub autoscaler: Option<AutoscalerSummary>,
     pub target: String,
-    pub min_replicas: i32,
-    pub max_replicas: i32,
     /// Absent if it could not be read.
     pub current_replicas: Option<i32>,
+    /// Absent if nothing shows how many there are.
+    pub pods: Option<Readiness>,
     /// What the controller makes of the count next; absent if that cannot be told.
     pub desired_replicas: Option<i32>,
     #[serde(skip)]
@@ -80,15 +80,22 @@ pub struct Explanation {
     pub findings: Vec<Finding>,
 }
 
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct AutoscalerSummary {
+    pub hpa: String,
+    /// `HPA` or `ScaledObject`: what `hpa` names.
+    pub autoscaler_kind: &'static str,
+    pub min_replicas: i32,
+    pub max_replicas: i32,
+}
+
 impl Observed<'_> {
     fn state(&self) -> WorkloadState<'_> {
         let (current, status_replicas) = self.counts.unwrap_or_default();
-        let behavior = self.hpa.spec.behavior.clone().unwrap_or_default();
-        let fraction =
-            |amount: Quantity| f64::from(i32::try_from(amount.0).unwrap_or(i32::MAX)) * 0.001;
         let tolerance = Tolerance {
-            down: behavior.scale_down.tolerance.map_or(self.flags.tolerance, fraction),
-            up: behavior.scale_up.tolerance.map_or(self.flags.tolerance, fraction),
+            down: self.hpa.tolerance(Direction::Down).unwrap_or(self.flags.tolerance),
+            up: self.hpa.tolerance(Direction::Up).unwrap_or(self.flags.tolerance),
             by_distance: self.minor_version.is_some_and(|minor| minor < 33),
         };
         let (pods, warm_up, now) = (self.pods, self.flags.warm_up, self.now);
@@ -102,10 +109,21 @@ impl Observed<'_> {
         self.counts.map(|(replicas, _)| replicas).or_else(listed)
     }
 
+    fn readiness(&self) -> Option<Readiness> {
+        let pods: Vec<_> = self.pods.iter().collect();
+        let readiness = Readiness::of(self.autoscaled.workload()?, &pods)?;
+        Some(Readiness { wanted: self.replicas()?, ..readiness })
+    }
+
     fn last_write(&self) -> Option<LastWrite> {
+        // The HPA takes a write that a floor has raised for its own, and so would get the credit.
+        let freeze = decision::freeze_in_force(self);
+        if let Some(freeze) = freeze.filter(|freeze| Some(freeze.replicas) == self.replicas()) {
+            return Some(LastWrite::Freeze { at_least: freeze.is_floor, by: freeze.by.clone() });
+        }
         let (hpa, writers) = (self.hpa, &self.autoscaled.workload()?.writers);
         let scaled = hpa.status.last_scale_time;
-        LastWrite::find(self.replicas()?, writers, &hpa.autoscaler, scaled, &self.history)
+        LastWrite::find(self.replicas()?, writers, Some(&hpa.autoscaler), scaled, &self.history)
     }
 }
 
@@ -119,18 +137,21 @@ pub fn explain(observed: Observed) -> Explanation {
     let is_computed = metrics.iter().any(|metric| metric.proposal.is_some());
     Explanation {
         namespace: hpa.namespace().to_owned(),
-        hpa: hpa.name().to_owned(),
-        autoscaler_kind: hpa.autoscaler.kind.noun(),
+        autoscaler: Some(AutoscalerSummary {
+            hpa: hpa.name().to_owned(),
+            autoscaler_kind: hpa.autoscaler.kind.noun(),
+            min_replicas: hpa.min(),
+            max_replicas: hpa.max(),
+        }),
         target: text::object(&hpa.target().kind, &hpa.target().name),
-        min_replicas: hpa.min(),
-        max_replicas: hpa.max(),
         current_replicas: observed.replicas(),
+        pods: observed.readiness(),
         desired_replicas,
         outlook,
         mode: observed.coverage.mode,
         unguarded_because: observed.coverage.guard_state.obstacle(),
         last_write: observed.last_write(),
-        assumptions: if is_computed { assumptions(hpa, observed.flags) } else { Vec::new() },
+        assumptions: if is_computed { assumptions(&observed) } else { Vec::new() },
         metrics,
         steps,
         recent_writes: observed.history.into_iter().take(RECENT_RUNS).collect(),
@@ -138,10 +159,44 @@ pub fn explain(observed: Observed) -> Explanation {
     }
 }
 
-fn assumptions(hpa: &Hpa, flags: ControllerFlags) -> Vec<String> {
+/// For a workload that no autoscaler targets. `history` is newest first.
+pub fn without_autoscaler(
+    workload: &Workload,
+    history: Vec<Run>,
+    findings: Vec<Finding>,
+) -> Explanation {
+    let (reference, replicas) = (&workload.reference, workload.replicas);
+    let last_write = |count| LastWrite::find(count, &workload.writers, None, None, &history);
+    let step = match &workload.parking {
+        Some(parking) => format!("It is at 0 on purpose: {}.", parking.cause()),
+        None => "With no autoscaler, the count stays until someone writes another.".to_owned(),
+    };
+    Explanation {
+        namespace: reference.namespace.to_string(),
+        autoscaler: None,
+        target: text::object(&reference.kind, &reference.name),
+        current_replicas: replicas,
+        pods: Readiness::of(workload, &[]),
+        desired_replicas: replicas,
+        outlook: Outlook::NoAutoscaler,
+        mode: None,
+        unguarded_because: Some("it has no autoscaler"),
+        last_write: replicas.and_then(last_write),
+        assumptions: Vec::new(),
+        metrics: Vec::new(),
+        steps: vec![step],
+        recent_writes: history.into_iter().take(RECENT_RUNS).collect(),
+        findings,
+    }
+}
+
+fn assumptions(&Observed { hpa, flags, minor_version, .. }: &Observed) -> Vec<String> {
     let ControllerFlags { tolerance, downscale_window, warm_up } = flags;
     let behavior = hpa.spec.behavior.clone().unwrap_or_default();
-    let mut assumed = Vec::new();
+    let mut assumed = vec![match minor_version {
+        Some(minor) => format!("the arithmetic of Kubernetes 1.{minor}, the API server's version"),
+        None => "the arithmetic of the newest Kubernetes".to_owned(),
+    }];
     if behavior.scale_up.tolerance.is_none() || behavior.scale_down.tolerance.is_none() {
         assumed.push(format!("a tolerance of {tolerance} (--tolerance)"));
     }

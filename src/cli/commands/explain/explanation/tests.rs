@@ -5,7 +5,7 @@ use super::*;
 use crate::cli::checks::fixtures::*;
 use crate::cli::checks::{self, TargetLookup};
 use crate::cli::coverage::Installation;
-use crate::cli::objects::hpa::Direction;
+use crate::cli::objects::Quantity;
 
 /// With an external metric at 60, and the target's `/scale` read if `replicas` is given.
 fn explained(hpas: Vec<Hpa>, replicas: Option<i32>, pods: &[Pod], is_found: bool) -> Explanation {

@@ -1,6 +1,7 @@
 //! Reads what the HPA controller reads for one workload, and has it explained.
 
 mod metrics;
+mod unscaled;
 
 use anyhow::{Context, Result, anyhow};
 use jiff::Timestamp;
@@ -25,8 +26,11 @@ pub async fn explain(
 ) -> Result<Explanation> {
     let (client, mut findings) = (reader.client, Vec::new());
     let all = reader.autoscalers(&mut findings).await?;
-    let meant = name.select(all.iter().map(|hpa| &*hpa.autoscaler), client.default_namespace())?;
-    let meant = meant.clone();
+    let meant = name.select(all.iter().map(|hpa| &*hpa.autoscaler), client.default_namespace());
+    let meant = match meant.cloned() {
+        Ok(meant) => meant,
+        Err(error) => return unscaled::explain(reader, name, all, findings).await?.ok_or(error),
+    };
     let mut inventory = reader.inventory(all, &mut findings).await;
     inventory.installation = guard::installation(client, [&meant]).await;
 

@@ -86,6 +86,9 @@ fn cells(row: &WorkloadStatus, now: Timestamp) -> Vec<Cell> {
         let by = by.as_ref().map(|user| format!(" by {user}")).unwrap_or_default();
         format!("{}={value}{by}", setting.trim_start_matches(PREFIX))
     });
+    let risks = row.writers.at_risk.iter().map(describe_risk);
+    let earlier = (row.writers.not_known.iter())
+        .filter_map(|doubt| Some(format!("{} ({})?", doubt.writer, doubt.last_asked?)));
     vec![
         row.namespace.as_str().into(),
         Cell::either(row.workload().to_string(), row.short_name()),
@@ -94,7 +97,7 @@ fn cells(row: &WorkloadStatus, now: Timestamp) -> Vec<Cell> {
         row.mode.map(Mode::as_str).unwrap_or_default().into(),
         // The mode, and the notes below the table, give the cause too.
         Cell::either(guarded, guarded.split(' ').next().unwrap_or_default()),
-        row.writers.at_risk.iter().map(describe_risk).collect::<Vec<_>>().join(", ").into(),
+        risks.chain(earlier).collect::<Vec<_>>().join(", ").into(),
         state,
         frozen.map_or(not_frozen.into(), |freeze| freeze_cell(freeze, now)),
         row.autoscalers.join(",").into(),
@@ -145,7 +148,7 @@ fn lines_below(rows: &[WorkloadStatus], with_namespace: bool) -> Vec<String> {
 fn freeze_cell(freeze: &FreezeStatus, now: Timestamp) -> Cell {
     let at = freeze.extent();
     match (&freeze.obstacle, freeze.until) {
-        (Some(_), _) => Cell::either(format!("{at}, not held"), "not held"),
+        (Some(_), _) => Cell::either(format!("not held {at}"), "not held"),
         (None, Some(until)) => Cell::either(
             format!("{at} until {until:.0}"),
             format!("{at}, {}", table::age(now, until)),

@@ -181,6 +181,9 @@ impl<'a> UnitReader<'a> {
             let other = Definition { unit: self.place, document };
             let other =
                 self.read_workload(other, &namespace, &mut lenders, &mut Tally::default()).ok();
+            if let Some((Workload { reference, replicas, .. }, _)) = &other {
+                inventory.unscaled.add(reference.clone(), *replicas);
+            }
             if let Some(pod) =
                 other.filter(|(one, _)| one.replicas != Some(0)).and_then(|(one, _)| one.template)
             {
@@ -248,8 +251,8 @@ impl<'a> UnitReader<'a> {
         let (parameters, pointer) =
             (document.parameters.as_deref(), paths.replicas.replace('.', "/"));
         let count = variables::resolve_count(object.pointer_mut(&pointer), parameters);
-        tally.variables +=
-            variables::resolve(&mut object, parameters).len() + usize::from(count.is_some());
+        let unknown = variables::resolve(&mut object, parameters);
+        tally.variables += unknown.len() + usize::from(count.is_some());
         let name = filled(&document.name, document);
         let reference = WorkloadRef::new(namespace, group_of(document), &document.kind, &name);
         let mut workload = Workload::read(reference, &object, &paths)?;
@@ -263,6 +266,7 @@ impl<'a> UnitReader<'a> {
             origin: Some(document.origin.clone()),
             replicas: workload.replicas.filter(|_| is_applied),
             replicas_variable: count.filter(|_| is_applied),
+            has_variable_amounts: unknown.iter().any(|(pointer, _)| pointer.contains("/resources")),
             ..workload
         };
         Ok((workload, applying.replacing(&object).filter(|_| is_applied)))
