@@ -62,7 +62,12 @@ pub fn check(
             _ if asked.is_some() => return None,
             _ if is_left_at_zero(autoscaled, workload, freeze) => {
                 let message = format!("its stop ended at {until}, but the workload is still at 0");
-                (Code::FreezeExpired, Warning, message, format!("{unfreeze}  # starts it"))
+                let fix = if hpa.autoscaler.overrides.has_run_since_freeze {
+                    format!("# it may have been stopped again since; if it should run: {unfreeze}")
+                } else {
+                    format!("{unfreeze}  # starts it")
+                };
+                (Code::FreezeExpired, Warning, message, fix)
             }
             _ => {
                 let message = format!("its {noun} ended at {until}, and its annotations are left");
@@ -86,7 +91,8 @@ pub fn check(
 
 /// Whether a freeze that has ended is why the workload is at a 0 that nothing will leave.
 fn is_left_at_zero(autoscaled: &ScaledWorkload, workload: &Workload, ended: &Freeze) -> bool {
-    (workload.replicas, ended.replicas, ended.is_floor) == (Some(0), 0, false)
+    workload.replicas == Some(0)
+        && freezes::has_stopped_it(ended)
         && !autoscaled.autoscalers.holds_zero()
         && autoscaled.parking().is_none()
 }

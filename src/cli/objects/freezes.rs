@@ -21,3 +21,8 @@ pub fn terms(freeze: &Freeze) -> String {
 pub fn stray_count(freeze: &Freeze, replicas: Option<i32>) -> Option<i32> {
     replicas.filter(|&live| freeze.fit(live) != live)
 }
+
+/// Whether it is a stop of a workload that was not at 0 already.
+pub fn has_stopped_it(freeze: &Freeze) -> bool {
+    freeze.is_stop() && freeze.from != Some(0)
+}

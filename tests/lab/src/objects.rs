@@ -13,7 +13,8 @@ pub fn items<'a>(object: &'a Value, pointer: &str) -> &'a [Value] {
 }
 
 pub fn plural(kind: &str) -> String {
-    format!("{}s", kind.to_lowercase()).replace("policys", "policies").replace("arys", "aries")
+    let plain = format!("{}s", kind.to_lowercase());
+    plain.replace("policys", "policies").replace("arys", "aries").replace("sss", "sses")
 }
 
 pub fn collection_of(object: &Value) -> String {

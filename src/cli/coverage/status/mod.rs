@@ -123,8 +123,7 @@ impl WorkloadStatus {
         let left_at_zero = seen.replicas == Some(0)
             && !seen.is_parked
             && autoscalers.freeze(now).is_none()
-            && freezes::latest_freeze(autoscalers, now)
-                .is_some_and(|last| last.replicas == 0 && !last.is_floor);
+            && freezes::latest_freeze(autoscalers, now).is_some_and(freezes::has_stopped_it);
         let hold = ledger.history.iter().find(|Run { record, .. }| {
             record.action == Action::Held && record.reason != Reason::CountDropped.as_str()
         });

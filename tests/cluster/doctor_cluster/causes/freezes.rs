@@ -66,3 +66,18 @@ pub async fn that_are_not_applied(lab: &Lab) -> Result<()> {
     }
     Ok(())
 }
+
+/// It needs a guard with no follow-ups, which does not end a stop.
+pub async fn a_stop_that_nothing_has_ended(lab: &Lab) -> Result<()> {
+    let (late, object) = (deployment("late", 3), ("", "hpa/late"));
+    at_rest(lab, &late, &content_hpa(&late)).await?;
+    lab.hpa_guard("freeze deploy/late --replicas 0").await?.ok()?;
+    lab.api.reports(&content_hpa(&late), "ScalingDisabled").await?;
+    let now = jiff::Timestamp::now().to_string();
+    annotate(lab, &content_hpa(&late), "frozen-until", Some(&now)).await?;
+    let found =
+        finds(lab, object, &["warning freeze-expired"], &["still at 0", "# starts"]).await?;
+    follow(lab, &found[0], 0, "").await?;
+    assert_eq!(lab.api.count(&late).await?, 3);
+    finds(lab, object, &[], &[]).await.map(drop)
+}

@@ -41,7 +41,8 @@ async fn under_the_guard_the_true_cause_is_named() -> Result<()> {
     writers::an_applier_that_only_drops_its_count(&lab).await?;
     writers::advice_before_an_uninstall(&lab).await?;
     freezes::get_the_credit(&lab).await?;
-    freezes::that_are_not_applied(&lab).await
+    freezes::that_are_not_applied(&lab).await?;
+    freezes::a_stop_that_nothing_has_ended(&lab).await
 }
 
 /// What `doctor` with these flags reports on one object.
