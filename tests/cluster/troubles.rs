@@ -46,17 +46,17 @@ async fn maintenance_holds_at_three_and_at_zero_and_autoscaling_resumes() -> Res
 
     let applied = operator.applies()?;
     assert_has(
-        lab.hpa_guard("freeze hpa/web --replicas 0 --for 2h").await?.ok()?.stderr,
-        &["stays at 0"],
+        lab.hpa_guard("freeze hpa/web --replicas 0 --for 2h").await?.ok()?.stdout,
+        &["when it starts again"],
     );
     lab.api.reports(&hpa, "ScalingDisabled").await?;
     eventually("the operator has tried", async || Ok(operator.applies()? > applied)).await?;
     assert_eq!(counts.seen()?, [3, 0]);
 
     drop(operator);
+    lab.hpa_guard("freeze deploy/web").await?.ok()?;
     annotate(&lab, &hpa, "frozen-until", Some("2020-01-01T00:00:00Z")).await?;
     assert_eq!(column(&lab.hpa_guard("doctor -o json").await?.json()?, "code"), ["freeze-expired"]);
-    lab.hpa_guard("freeze deploy/web").await?.ok()?;
     assert_has(lab.hpa_guard("unfreeze deploy/web").await?.ok()?.stdout, &["scaled to 3"]);
     settle_at(&lab, &web, &hpa, 5).await?;
     assert_has(lab.hpa_guard("unfreeze deploy/web").await?.ok()?.stdout, &["is not frozen"]);
