@@ -387,7 +387,8 @@ impl World {
             }
             Step::Start { stop, count } => {
                 pod.memories.absorb(stop.settled());
-                self.judge.started((live, count), &self.autoscalers, is_late, self.clock);
+                let recorded = self.stop_records.settled_at.map(Timestamp::as_millisecond);
+                self.judge.started((live, count), recorded, &self.autoscalers, is_late, self.clock);
                 self.record_sign_of_life(place);
                 self.scale(GUARD, count);
             }

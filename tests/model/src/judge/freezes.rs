@@ -79,6 +79,7 @@ impl Judge {
     pub fn started(
         &mut self,
         (live, count): (i32, i32),
+        last_recorded_run: Option<i64>,
         autoscalers: &Autoscalers,
         is_late: bool,
         clock: i64,
@@ -94,7 +95,8 @@ impl Judge {
         });
         self.wrote_for_freeze(is_right, autoscalers, is_late);
         if let Some((end, _)) = stop.filter(|(end, _)| self.stops.ran >= Some(*end)) {
-            let has_sign = all.clone().any(|it| it.overrides.has_run_since_freeze);
+            let has_sign = last_recorded_run >= Some(end)
+                || all.clone().any(|it| it.overrides.has_run_since_freeze);
             // Each guard pod looks within a second of the end.
             let is_unseen = (self.stops.fault >= Some(end) || clock - end <= SECOND) && !has_sign;
             self.breach_unless(&[(is_unseen, Fact::UnseenRun)], Fact::StartedAgain);
