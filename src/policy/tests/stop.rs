@@ -123,6 +123,15 @@ fn the_guard_takes_a_count_only_from_its_own_record() {
 }
 
 #[test]
+fn the_end_of_a_stop_neither_finishes_nor_reports_a_held_count() {
+    let history = vec![
+        run(Action::Applied, Via::Scale, STOP_ENDED, 0, 5),
+        run(Action::Stranded, Via::Scale, STILL_STOPPED, 0, 0),
+    ];
+    assert_eq!(History::of(&Ledger { history, ..Ledger::default() }), History::default());
+}
+
+#[test]
 fn only_a_fall_to_zero_within_this_freeze_gives_a_count_to_return_to() {
     let [frozen, unfrozen] =
         [Action::Frozen, Action::Unfrozen].map(|action| run(action, Via::Setting, "", 5, 0));
