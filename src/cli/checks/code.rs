@@ -61,7 +61,7 @@ pub enum Code {
     ReplicasInManifest,
     /// In a repository, the deploy tool replaces the workload, which resets its count.
     ReplaceResetsCount,
-    /// In a repository, one unit defines an object twice. The last copy is the one deployed.
+    /// In a repository, one unit defines an object twice. The last copy is the one checked.
     DefinedTwice,
     /// In a repository, a ScaledObject has a field that is misspelt, or is a later KEDA's.
     UnknownField,
@@ -87,7 +87,7 @@ pub enum Code {
     /// The HPA's `apiVersion` is no longer served.
     RemovedApiVersion,
     /// A freeze or floor is in force. It is a warning if it keeps the count below what the HPA
-    /// wants, or if a floor is above the HPA's maximum.
+    /// wants, if a floor is above the HPA's maximum, or if it keeps Flagger's target at 0.
     Frozen,
     /// The guard does not enforce this freeze or floor, or the count does not match it.
     FreezeNotHeld,

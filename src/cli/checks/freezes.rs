@@ -9,6 +9,7 @@ use super::{Code, Finding, ScaledWorkload};
 use crate::cli::coverage::Coverage;
 use crate::cli::objects::freezes;
 use crate::cli::objects::hpa::Hpa;
+use crate::cli::objects::parking::Parking;
 use crate::cli::objects::workload::Workload;
 use crate::model::annotations::Freeze;
 
@@ -120,6 +121,13 @@ fn in_force_on(
     let reason = freeze.reason.as_ref().map(|why| format!(" ({why})")).unwrap_or_default();
     let message = format!("it is {}{by} until {}{reason}", freezes::terms(freeze), until(freeze));
     let unfreeze = on_freeze("unfreeze", hpa);
+    if let Some(Parking::Flagger { canary, primary }) = autoscaled.parking() {
+        let message = format!(
+            "{message}, but it is the target of Canary {canary}. With no pods to test, Flagger \
+             promotes a broken release"
+        );
+        return (Warning, message, format!("{unfreeze}  # freeze {primary} instead"));
+    }
     let done = format!("# when the work is done: {unfreeze}");
     if freeze.is_floor && count > range.max {
         let message = format!(

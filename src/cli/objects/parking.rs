@@ -9,7 +9,8 @@ use crate::model::{Tool, group_of};
 pub const DOWNSCALED_FROM: &str = "downscaler/original-replicas";
 /// Its field manager. It leaves no other mark on a workload.
 const KUBE_GREEN: &str = "kube-green";
-const PRIMARY: &str = "-primary";
+/// Flagger's name for the copy that serves the traffic is the target's, and this.
+pub const PRIMARY: &str = "-primary";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Parking {

@@ -5,9 +5,9 @@ use lab::objects::{Edit, deployment, named};
 use lab::{Lab, eventually};
 use serde_json::{Value, json};
 
-use super::{explains, findings_on, finds, status_of};
+use super::{explains, findings_on, finds, follow, status_of};
 use crate::doctor_holds::controlled_by;
-use crate::support::{assert_has, at_rest, content_hpa, name};
+use crate::support::{annotate, assert_has, at_rest, content_hpa, name};
 
 const PAUSED: &str = "autoscaling.keda.sh/paused";
 const PAUSED_REPLICAS: &str = "autoscaling.keda.sh/paused-replicas";
@@ -39,6 +39,10 @@ pub async fn by_each_program(lab: &Lab) -> Result<()> {
     lab.api.create(&primary).await?;
     lab.api.as_program("flagger").ask(canary, "", 0).await?.ok()?;
     is_left_alone(lab, canary, "Canary release, and canary-primary serves").await?;
+    annotate(lab, &content_hpa(canary), "frozen-replicas", Some("0")).await?;
+    let frozen = finds(lab, ("", "hpa/canary"), &["warning frozen"], &["a broken release"]).await?;
+    follow(lab, &frozen[0], 0, "").await?;
+    is_left_alone(lab, canary, "Canary release").await?;
     // With its Canary the primary goes, and then nothing serves.
     lab.api.delete(&primary).await?;
     finds(lab, ("", "hpa/canary"), &["warning scaled-to-zero"], &["# if it should run"]).await?;

@@ -8,11 +8,10 @@ use serde::Deserialize;
 
 use crate::api;
 use crate::cli::cluster::autoscaled::Autoscaled;
+use crate::cli::objects::parking::PRIMARY;
 use crate::model::WorkloadRef;
 
 const GROUP: &str = "flagger.app";
-/// Flagger's name for the copy that serves the traffic is the target's, and this.
-pub const PRIMARY: &str = "-primary";
 
 #[derive(Deserialize)]
 struct Canary {

@@ -21,6 +21,7 @@ use crate::cli::cluster::autoscaled::{Autoscaled, AutoscaledWorkload};
 use crate::cli::cluster::guard;
 use crate::cli::cluster::listing::Progress;
 use crate::cli::objects::object_name::ObjectName;
+use crate::cli::objects::parking::PRIMARY;
 use crate::model::WorkloadRef;
 
 /// Each takes a connection of its own.
@@ -142,9 +143,8 @@ impl Batch {
                     if self.canary_targets.contains(&chosen.workload) {
                         let cause = format!(
                             "it is a Flagger Canary's target, and frozen it would let a broken \
-                             release pass; freeze deploy/{}{} instead",
-                            chosen.workload.name,
-                            canaries::PRIMARY
+                             release pass; freeze deploy/{}{PRIMARY} instead",
+                            chosen.workload.name
                         );
                         ensure!(!request.is_named, "{name} is left as it was: {cause}");
                         bail!(Spared(cause));
