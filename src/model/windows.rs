@@ -36,6 +36,8 @@ pub const GO_TOGETHER_WITHIN: SignedDuration = SignedDuration::from_secs(20);
 
 // After a freeze at 0 has run out.
 
+/// For every guard pod to have looked at the workload, and for a record to be stored.
+pub const START_AFTER: SignedDuration = SignedDuration::from_secs(6);
 /// Any later, whoever found the workload stopped may have come to rely on that.
 pub const START_WITHIN: SignedDuration = SignedDuration::from_mins(5);
 

@@ -64,6 +64,7 @@ pub fn decide(write: &Write, facts: &Facts, settings: &Settings, now: Timestamp)
             .then_some(ChangedCreate { time: now, result }),
         rewrites,
         settled_stop: EndedStop::open(facts, now).filter(|_| write.live > Some(0)).map(|it| it.end),
+        stopped: None,
     };
     // Nothing else would keep `doctor` from advising the count of the note that this ends.
     let is_recorded =

@@ -190,6 +190,15 @@ pub struct Rewrites {
     pub count: u8,
 }
 
+/// A look at a workload that is still at 0 after its freeze has run out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct SeenStopped {
+    pub time: Timestamp,
+    pub generation: i64,
+    /// It has changed twice since an earlier look, as by a start and a stop.
+    pub may_have_run: bool,
+}
+
 /// What a guard pod remembers of one workload.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Memories {
@@ -198,6 +207,7 @@ pub struct Memories {
     pub rewrites: Option<Rewrites>,
     /// The end of a freeze at 0 after which nothing more is owed.
     pub settled_stop: Option<Timestamp>,
+    pub stopped: Option<SeenStopped>,
 }
 
 /// What one review or one follow-up adds to the memories.
@@ -207,6 +217,7 @@ pub struct News {
     pub create: Option<ChangedCreate>,
     pub rewrites: Option<Rewrites>,
     pub settled_stop: Option<Timestamp>,
+    pub stopped: Option<SeenStopped>,
 }
 
 impl From<Event> for News {
@@ -225,6 +236,7 @@ impl Memories {
         self.create = news.create.filter(is_later).or(self.create);
         self.rewrites = news.rewrites.or(self.rewrites);
         self.settled_stop = news.settled_stop.or(self.settled_stop);
+        self.stopped = news.stopped.or(self.stopped);
     }
 
     pub(super) fn recent_create(&self, now: Timestamp) -> Option<ChangedCreate> {

@@ -2,6 +2,8 @@
 
 use super::{Planned, Planner, Source, Step};
 use crate::model::Mode;
+use crate::model::windows::START_AFTER;
+use crate::policy::history::{News, SeenStopped};
 use crate::policy::stop::{self, EndedStop};
 
 impl Planner<'_> {
@@ -16,8 +18,20 @@ impl Planner<'_> {
         }
         let settled = Step::Remember(stop.settled());
         // Once it has run again, any 0 is someone else's decision.
-        if self.workload()?.is_none_or(|workload| workload.count != Some(0)) {
+        let Some(workload) = self.workload()?.filter(|it| it.count == Some(0)) else {
             return Ok(settled);
+        };
+        let (earlier, generation) =
+            (facts.memories.stopped.filter(|seen| seen.time >= stop.end), workload.generation);
+        let Some(seen) = earlier.filter(|seen| generation < seen.generation.saturating_add(2))
+        else {
+            let seen = SeenStopped { time: self.now, generation, may_have_run: earlier.is_some() };
+            return Ok(Step::Remember(News { stopped: Some(seen), ..News::default() }));
+        };
+        // Not from each look: when thousands end at once, a look may be forgotten before it is due.
+        let due = (if seen.may_have_run { seen.time } else { stop.end }) + START_AFTER;
+        if self.now < due {
+            return Ok(Step::Requeue(due));
         }
         let records = self.snapshot.read.stops.ok_or(Source::Records)?;
         let before = stop.from.or(records.before);
@@ -25,7 +39,7 @@ impl Planner<'_> {
             return Ok(settled);
         }
         // A pause may be meant to keep it at 0.
-        let before = before.filter(|_| !facts.autoscalers.is_paused());
+        let before = before.filter(|_| !facts.autoscalers.is_paused() && !seen.may_have_run);
         let Some(before) = before.filter(|_| self.now < stop.too_late()) else {
             if !stop::stays_at_zero(&facts.autoscalers) {
                 return Ok(settled);

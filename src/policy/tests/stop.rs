@@ -4,6 +4,7 @@ use super::plan::{snapshot, step};
 use super::*;
 use crate::model::annotations::Freeze;
 use crate::model::{Action, Ledger, Record, Run};
+use crate::policy::history::SeenStopped;
 use crate::policy::plan::{Access, Snapshot, Step};
 use crate::policy::stop::{EndedStop, STILL_STOPPED, STOP_ENDED, StopRecords, count_before_freeze};
 
@@ -17,6 +18,8 @@ fn at_count(count: i32, hpa: Autoscaler, stops: StopRecords) -> Snapshot {
     let workload = StoredObject { count: Some(count), ..StoredObject::default() };
     let mut snapshot = snapshot(workload, &set(&[hpa]));
     snapshot.read.stops = Some(stops);
+    snapshot.facts.memories.stopped =
+        Some(SeenStopped { time: at(0), generation: 0, may_have_run: false });
     snapshot
 }
 
@@ -25,7 +28,7 @@ fn outcome(snapshot: &Snapshot, now: i64) -> String {
         Step::Start { count, .. } => format!("start {count}"),
         Step::ReportStopped { count, .. } => format!("report {count}"),
         Step::Remember(news) if news.settled_stop == Some(at(0)) => "settled".into(),
-        Step::Requeue(time) if time == at(300) => "wait".into(),
+        Step::Requeue(time) => format!("wait for {}", time.duration_since(NOW).as_secs()),
         other => format!("{other:?}"),
     }
 }
@@ -40,24 +43,25 @@ fn a_stop_that_ran_out_is_started_within_five_minutes_and_else_reported() {
     };
     for (hpa, count, now, expected) in [
         (four(), 0, -1, "Done"),
-        (four(), 0, 0, "start 4"),
+        (four(), 0, 5, "wait for 6"),
+        (four(), 0, 6, "start 4"),
         (four(), 0, 299, "start 4"),
         (four(), 0, 300, "report 4"),
         (four(), 1, 0, "settled"),
-        (stopped(Some(1)), 0, 0, "start 2"),
-        (stopped(Some(15)), 0, 0, "start 10"),
-        (stopped(Some(0)), 0, 0, "Done"),
-        (stopped(None), 0, 0, "report 2"),
-        (with(|it| it.has_run_since_freeze = true), 0, 0, "Done"),
-        (with(|it| it.mode = Some(Mode::Audit)), 0, 0, "wait"),
+        (stopped(Some(1)), 0, 6, "start 2"),
+        (stopped(Some(15)), 0, 6, "start 10"),
+        (stopped(Some(0)), 0, 6, "Done"),
+        (stopped(None), 0, 6, "report 2"),
+        (with(|it| it.has_run_since_freeze = true), 0, 6, "Done"),
+        (with(|it| it.mode = Some(Mode::Audit)), 0, 6, "wait for 300"),
         (with(|it| it.mode = Some(Mode::Audit)), 0, 300, "report 4"),
         (with(|it| it.mode = Some(Mode::Off)), 0, 300, "Done"),
-        (Autoscaler { current: 4, ..four() }, 0, 0, "start 4"),
+        (Autoscaler { current: 4, ..four() }, 0, 6, "start 4"),
         (Autoscaler { current: 4, ..four() }, 0, 300, "Done"),
-        (Autoscaler { keda: true, ..four() }, 0, 0, "start 4"),
+        (Autoscaler { keda: true, ..four() }, 0, 6, "start 4"),
         (Autoscaler { keda: true, ..four() }, 0, 300, "Done"),
-        (Autoscaler { keda: true, ..stopped(None) }, 0, 0, "settled"),
-        (Autoscaler { keda: true, paused: true, ..four() }, 0, 0, "report 4"),
+        (Autoscaler { keda: true, ..stopped(None) }, 0, 6, "settled"),
+        (Autoscaler { keda: true, paused: true, ..four() }, 0, 6, "report 4"),
     ] {
         let snapshot = at_count(count, hpa.clone(), StopRecords::default());
         assert_eq!(outcome(&snapshot, now), expected, "{hpa:?} at {count}, second {now}");
@@ -68,7 +72,7 @@ fn a_stop_that_ran_out_is_started_within_five_minutes_and_else_reported() {
 fn any_sign_that_it_has_run_since_or_a_change_in_the_fresh_list_stops_the_start() {
     let recorded = |before, settled: Option<i64>| {
         let stops = StopRecords { before, settled_at: settled.map(at) };
-        outcome(&at_count(0, stopped(None), stops), 5)
+        outcome(&at_count(0, stopped(None), stops), 7)
     };
     assert_eq!(
         [recorded(Some(4), Some(-1)), recorded(Some(4), Some(0)), recorded(Some(0), None)],
@@ -80,9 +84,23 @@ fn any_sign_that_it_has_run_since_or_a_change_in_the_fresh_list_stops_the_start(
         let mut snapshot = due.clone();
         let news = decide(&scale(live, 0), &snapshot.facts, &following_up(), at(1)).remember;
         snapshot.facts.memories.absorb(news);
-        outcome(&snapshot, 5)
+        outcome(&snapshot, 7)
     };
     assert_eq!([remembered(4), remembered(0)], ["Done", "start 4"]);
+
+    // Since its look, another guard pod may have started it, and someone stopped it.
+    let changed = |second, changes: i64| {
+        let mut snapshot = due.clone();
+        let seen = SeenStopped { time: at(second), generation: -changes, may_have_run: false };
+        snapshot.facts.memories.stopped = Some(seen);
+        if let Step::Remember(news) = step(&snapshot, 7) {
+            snapshot.facts.memories.absorb(news);
+        }
+        [7, 13].map(|now| outcome(&snapshot, now))
+    };
+    assert_eq!(changed(0, 1), ["start 4", "start 4"]);
+    assert_eq!(changed(0, 2), ["wait for 13", "report 4"]);
+    assert_eq!(changed(-1, 2), ["start 4", "start 4"]);
 
     let mut audited = stopped(Some(4));
     audited.overrides.mode = Some(Mode::Audit);
@@ -90,10 +108,10 @@ fn any_sign_that_it_has_run_since_or_a_change_in_the_fresh_list_stops_the_start(
     for listed in [hpa(2, 10), annotated(&[(FROZEN_REPLICAS, "0")]), audited, paused] {
         let mut snapshot = due.clone();
         snapshot.read.autoscalers = Some(set(&[listed]));
-        assert_eq!(outcome(&snapshot, 5), "wait");
+        assert_eq!(outcome(&snapshot, 7), "wait for 300");
     }
-    assert_eq!(outcome(&Snapshot { is_healthy: false, ..due.clone() }, 5), "Unsure");
-    assert_eq!(outcome(&Snapshot { access: Access::ReadOnly, ..due.clone() }, 5), "wait");
+    assert_eq!(outcome(&Snapshot { is_healthy: false, ..due.clone() }, 7), "Unsure");
+    assert_eq!(outcome(&Snapshot { access: Access::ReadOnly, ..due.clone() }, 7), "wait for 300");
     assert_eq!(outcome(&Snapshot { access: Access::MemoryOnly, ..due }, 300), "Done");
     let beside_another = set(&[stopped(Some(4)), annotated(&[(FROZEN_REPLICAS, "0")])]);
     assert_eq!(EndedStop::under(&beside_another, at(5)), None);

@@ -122,7 +122,7 @@ fn starts(depth: u8) -> Vec<(Setup, Vec<Move>, u8)> {
     }
     let stopped = vec![Move::TimedStop, Move::Wait(16)];
     starts.push((Setup::ALL[2], stopped.clone(), depth));
-    for then in [&[][..], &[Move::Wait(4)], &[Move::ToggleWebhook, Move::Wait(12)]] {
+    for then in [&[][..], &[Move::Wait(10)], &[Move::ToggleWebhook, Move::Wait(12)]] {
         starts.push((Setup::ALL[0], [&stopped, then].concat(), depth));
     }
     starts

@@ -98,7 +98,8 @@ impl Judge {
             let has_sign = last_recorded_run >= Some(end)
                 || all.clone().any(|it| it.overrides.has_run_since_freeze);
             // Each guard pod looks within a second of the end.
-            let is_unseen = (self.stops.fault >= Some(end) || clock - end <= SECOND) && !has_sign;
+            let was_quick = self.stops.ran <= Some(end + SECOND);
+            let is_unseen = (self.stops.fault >= Some(end) || was_quick) && !has_sign;
             self.breach_unless(&[(is_unseen, Fact::UnseenRun)], Fact::StartedAgain);
         }
     }
