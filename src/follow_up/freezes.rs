@@ -29,9 +29,8 @@ impl FollowUps {
 
     async fn make_rounds(&self) {
         loop {
-            let marked = self.reconciler.guard.index.with_freeze();
-            let is_owed = |one: &_| self.owed_under(one, Timestamp::now()).is_some();
-            let due: Vec<_> = marked.into_iter().filter(|one| is_owed(one)).collect();
+            let mut due = self.reconciler.guard.index.with_freeze();
+            due.retain(|one| self.owed_under(one, Timestamp::now()).is_some());
             let pause = ROUND / u32::try_from(due.len() + 1).unwrap_or(u32::MAX);
             sleep(pause).await;
             for autoscaler in due {

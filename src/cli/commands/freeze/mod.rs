@@ -169,11 +169,14 @@ impl FreezeOptions {
 impl UnfreezeOptions {
     pub async fn run(&self, connection: &connection::Options) -> Result<ExitCode> {
         let batch = self.common.choose(connection).await?;
-        let user = batch.whoami().await;
+        let user;
         let reach = match &self.with_reason {
             Some(reason) => Reach::WithReason(reason),
             None if self.common.is_named() => Reach::Any,
-            None => Reach::SetBy(user.as_deref()),
+            None => {
+                user = batch.whoami().await;
+                Reach::SetBy(user.as_deref())
+            }
         };
         let tally = self.common.report(&batch, batch.unfreeze(reach).await).await;
         Ok(self.common.finish(&batch, tally).await)

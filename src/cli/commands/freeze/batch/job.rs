@@ -186,14 +186,13 @@ impl<'a> Job<'a> {
         let stop = freezes::latest_freeze(autoscalers, now).filter(|freeze| freeze.is_stop());
         let cannot = || format!("cannot unfreeze {name}");
         // The count to return to is lost with the annotations, so it must be usable.
-        let (is_stopped, before) = match stop {
-            Some(stop) => {
-                let live = self.count_for_writing().await.with_context(cannot)?;
-                (live == 0, self.count_before(stop).await)
-            }
-            None => (false, None),
-        };
+        let is_stopped =
+            stop.is_some() && self.count_for_writing().await.with_context(cannot)? == 0;
         spare::from_unfreeze(reach, autoscalers, is_stopped, now)?;
+        let before = match stop {
+            Some(stop) => self.count_before(stop).await,
+            None => None,
+        };
         let unmarked = async {
             for one in stored.iter().filter(|one| !FreezeAnnotations::on(one).is_empty()) {
                 ensure!(
